@@ -13,6 +13,7 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/deptry src
 
 # TISSUE may name a square 20x TIFF from which to make the slides, and SLIDE one to extract.
 bench: .venv/base build/peers build/slides

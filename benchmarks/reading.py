@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -39,27 +39,23 @@ def fastslide_tiles(path, coords, cache_bytes=None):
         yield tile_of(slide.read_region(corner, level, (side, side)).numpy()[..., :3])
 
 
-def open_source(path, pool=None):
+@contextmanager
+def opened(path):
     from pathforge.config import SlideProcessingConfig
-    from pathforge.core.io.slides import open_slide, resolve_mpp
     from pathforge.core.slide_processing.geometry import choose_geometry
     from pathforge.core.slide_processing.jobs import Tiling
-    from pathforge.core.slide_processing.source import TileSource
+    from pathforge.core.slide_processing.source import open_source
     from pathforge.core.slide_processing.views import USUAL_VIEW
 
-    slide = open_slide(path)
-    source = TileSource(slide, resolve_mpp(slide, None).mpp, SlideProcessingConfig(), pool)
-    geometry = choose_geometry(slide, source.mpp, Tiling(TILE_PX, 0.5, TILE_PX))
-    return source, geometry, source.admit(geometry, TILE_PX, [USUAL_VIEW])
+    with open_source(Path(path), SlideProcessingConfig()) as source:
+        geometry = choose_geometry(source.slide, source.mpp, Tiling(TILE_PX, 0.5, TILE_PX))
+        yield source, geometry, source.admit(geometry, TILE_PX, [USUAL_VIEW])
 
 
 def our_tiles(path, coords, least_px=None):
-    from pathforge.core.slide_processing.source import admitted_batches
-
-    with ThreadPoolExecutor(1) as pool:
-        source, geometry, admission = open_source(path, pool)
+    with opened(path) as (source, geometry, admission):
         reader = source.reader(geometry, admission, coords, least_px)
-        for batch in admitted_batches(len(coords), admission):
+        for batch in admission.batches(len(coords)):
             yield from reader.read(batch, tile_of)
 
 
@@ -85,9 +81,8 @@ def time_one(name, path, coords_path):
 
 def tissue_coords(path):
     """The tiles that extraction plans, without those that overhang the slide."""
-    with ThreadPoolExecutor() as pool:
-        source, geometry, admission = open_source(path, pool)
-        parts = source.partitions("0" * 64, geometry, admission)
+    with opened(path) as (source, geometry, admission):
+        parts = source.partitions(geometry, admission)
         coords = np.concatenate([batch for part in parts for batch in part.batches()])
     size = source.slide.width, source.slide.height
     return coords[(coords[:, :2] + geometry.footprint_px <= size).all(1)]

@@ -32,6 +32,7 @@ class ColourEncoder(EncoderBase):
     """A user's encoder: the mean colour of each quarter of the tile."""
 
     batches = []  # noqa: RUF012
+    probe = None  # Or it would count among the batches.
 
     def __init__(self, gain=1.0, api_token=None, notes=None):
         self.gain = gain

@@ -16,9 +16,10 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 from safetensors.torch import save_file
 from support import TILING, tissue
+from torchstain.numpy.normalizers import NumpyMacenkoNormalizer, NumpyReinhardNormalizer
 from torchvision import transforms
 
-from pathforge.core.encoder_base import Preprocessing
+from pathforge.core.encoder_base import EncoderBase, Preprocessing
 from pathforge.core.io.h5 import FileHandleH5, read_features, read_inventory, read_tissue
 from pathforge.core.slide_processing.stains import normalise_stain
 from pathforge.core.slide_processing.views import View, prepare_views
@@ -40,7 +41,7 @@ IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def features_of(encoder, tile=TILE):
-    view = View.of(encoder.recipe.preprocessing, None)
+    view = replace(View.of(encoder, None), resize=EncoderBase.resize)  # As the authors resize.
     return encoder.encode(np.stack(prepare_views(tile, 256, [view])))[0]
 
 
@@ -260,11 +261,48 @@ class Loud(torch.nn.Module):
 
 def test_half_precision_overflow_is_retried_and_dropout_is_off():
     encoder, tiles = TorchEncoder(Loud(), Preprocessing(input_px=256)), np.stack([TILE, NOISE])
-    assert encoder.precision(amp=True) == "float16"
+    encoder._half = "float16"  # As on a GPU.
     features = encoder.encode(tiles, amp=True)
     assert features.max() > 65504
     assert np.array_equal(features, encoder.encode(tiles))
     assert encoder.precision(amp=True) == "float32"
+
+
+@pytest.mark.parametrize(("offset", "precision"), [(0, "bfloat16"), (300, "float32")])
+def test_half_precision_lasts_only_while_it_suits_the_tiles(monkeypatch, offset, precision):
+    class Shifted(torch.nn.Linear):
+        def forward(self, images):  # Rounding swamps a small signal on a large offset.
+            return super().forward(images.mean((2, 3)) + offset) - offset * self.weight.sum(1)
+
+    monkeypatch.setattr("pathforge.encoders.runtimes.torch.cpu_has_bfloat16", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    torch.manual_seed(0)
+    encoder = TorchEncoder(Shifted(3, 16, bias=False), Preprocessing(input_px=256))
+    features, exact = (encoder.encode(np.stack([TILE, NOISE]), amp=amp) for amp in (True, False))
+    assert encoder.precision(amp=True) == precision
+    assert np.array_equal(features, exact) == (precision == "float32")
+    assert cosine(features, exact).min() >= 0.99
+
+
+@pytest.mark.parametrize("method", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("side_px", [32, 224, 256, 448])
+def test_torch_resizes_as_pillow_does(method, side_px):
+    for tile in (TILE, NOISE):
+        ours, pillows = (kind.resize(tile, side_px, method) for kind in (TorchEncoder, EncoderBase))
+        gaps = np.abs(ours.astype(int) - pillows)
+        assert (gaps.max() <= 2, gaps.mean() < 0.05) == (True, True)
+
+
+def test_stain_normalisation_is_torchstains():
+    amounts = np.random.default_rng(0).gamma(2, 0.35, (256, 256, 2))
+    tile = (240 * np.exp(-amounts @ [[0.65, 0.70, 0.29], [0.2, 0.9, 0.38]])).astype(np.uint8)
+    reinhard = NumpyReinhardNormalizer()
+    reinhard.target_means, reinhard.target_stds = (72.91, 20.83, -4.95), (18.56, 14.89, 5.68)
+    for method, expected in (
+        ("macenko", NumpyMacenkoNormalizer().normalize(tile, stains=False)[0]),
+        ("reinhard", reinhard.normalize(tile)),
+    ):
+        assert np.abs(normalise_stain(tile, method).astype(int) - expected).mean() < 1
 
 
 def test_the_batch_shrinks_when_the_device_is_full():
@@ -285,7 +323,7 @@ def test_a_gpu_agrees_with_the_cpu():
     reference = timm.create_model("resnet18", pretrained=True, num_classes=0).eval()
     expected = reference(by_torchvision(TILE, 224, "bicubic", *IMAGENET)).detach().numpy()[0]
     encoder = PretrainedEncoder("resnet18")
-    tiles = np.stack(prepare_views(TILE, 256, [View.of(encoder.recipe.preprocessing, None)]))
+    tiles = np.stack(prepare_views(TILE, 256, [View.of(encoder, None)]))
     assert encoder.device == "cuda"
     assert min(cosine(encoder.encode(tiles, amp=amp)[0], expected) for amp in (False, True)) > 0.999
 

@@ -335,7 +335,10 @@ def test_regions_from_qupath(project):
     regions = project.folder / "marked.tiff.geojson"
     regions.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
     settings = {"dataset": {"tissue_annotations_dir": "."}}
-    assert "No GeoJSON for 1 slide" in project.run(**settings).stderr
+    refused = project.run(**settings)
+    assert (refused.exit_code, "no GeoJSON for unmarked" in refused.stderr) == (2, True)
+    settings["dataset"]["allow_unannotated"] = True
+    assert project.run(**settings).exit_code == 0
     cells = {(x // 256, y // 256) for x, y in project.stored("marked")[0][:, :2].tolist()}
     assert cells == {(x, y) for x in range(3) for y in range(3)} - {(1, 1), (2, 2)} | {(4, 0)}
     with FileHandleH5(project.artifacts / "marked.h5", "r") as handle:

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
@@ -20,7 +19,6 @@ from pathforge.config import MilConfig, SlideProcessingConfig
 from pathforge.core.datasets.bags import Bag, BagDataset
 from pathforge.core.encoder_base import weights_digest
 from pathforge.core.io.h5.mapping import MappedFeatures
-from pathforge.core.io.slides import open_slide
 from pathforge.core.slide_processing import source as source_module
 from pathforge.core.slide_processing.geometry import choose_geometry
 from pathforge.core.slide_processing.jobs import Tiling
@@ -53,9 +51,8 @@ def test_a_tile_is_the_average_of_its_window(side_px):
 )
 def test_half_size_decoding_shows_the_same_tissue(tmp_path, mpp, options, side_px):
     path = write_tiff(tmp_path / "a.tiff", tissue(1, 2048)[500:1701, 500:1803], mpp, **options)
-    with open_slide(path) as slide, ThreadPoolExecutor(1) as pool:
-        source = source_module.TileSource(slide, mpp, SlideProcessingConfig(), pool)
-        geometry = choose_geometry(slide, mpp, Tiling(256, 0.5, 256))
+    with source_module.open_source(path, SlideProcessingConfig()) as source:
+        geometry = choose_geometry(source.slide, mpp, Tiling(256, 0.5, 256))
         admission = source.admit(geometry, 256, [USUAL_VIEW])
         coords = np.array([(0, 0), (508, 508), (1016, 1016)])
         exact, quick = (

@@ -10,7 +10,7 @@ from pathforge.adapters.torchmil.collate import collate_bags
 from pathforge.config import MilConfig
 from pathforge.core.datasets.bags import Bag, BagDataset
 from pathforge.core.io.h5.mapping import MappedFeatures
-from pathforge.core.models.layers import pad_bags
+from pathforge.core.models.layers import embedding, pad_bags
 from pathforge.core.models.mil.transmil import NystromAttention
 from pathforge.core.trainer_base import FitSpec
 from pathforge.training.batches import training_loader
@@ -154,7 +154,31 @@ def test_collating_equals_torchmils_own(cohort):
 def test_a_stored_tree_that_points_outside_itself_is_refused(cohort, tmp_path):
     trainer = TRAINERS.get("scikit")(spec_of("SklearnRandomForestClassifier"))
     trainer.fit(dataset(cohort, range(20)), dataset(cohort, range(20, 24)))
-    trainer.model.estimator.estimators_[3].tree_.children_left[0] = 10**6
     trainer.save(tmp_path)
+    trainer.model.estimator.estimators_[3].tree_.children_left[0] = 10**6
+    trainer.model.save(tmp_path / "estimator.skops")
     with pytest.raises(InputError, match="damaged decision tree"):
         trainer.load(tmp_path)
+
+
+def test_an_estimator_that_loads_as_another_is_refused(cohort, tmp_path):
+    trainer = TRAINERS.get("scikit")(spec_of("SklearnLogisticRegressionClassifier"))
+    trainer.fit(dataset(cohort, range(20)), dataset(cohort, range(20, 24)))
+    trainer.save(tmp_path)
+    trainer.model.estimator.coef_ *= 1.01
+    trainer.model.save(tmp_path / "estimator.skops")
+    with pytest.raises(InputError, match="no longer gives the outputs"):
+        trainer.load(tmp_path)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.25, 0.9])
+def test_dropout_is_torchs_in_value_rate_and_gradient(share):
+    torch.manual_seed(0)
+    layer, values = embedding(1, 1, share)[1], torch.randn(401, 333, requires_grad=True)
+    dropped = layer(values)
+    dropped.sum().backward()
+    kept = dropped != 0
+    assert torch.allclose(dropped[kept], values.relu()[kept] / (1 - share))
+    assert torch.allclose(values.grad, kept / (1 - share))
+    assert kept.sum() / (values > 0).sum() == pytest.approx(1 - share, abs=0.006)
+    assert torch.equal(layer.eval()(values.detach().clone()), values.relu())

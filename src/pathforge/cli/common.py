@@ -2,16 +2,19 @@
 
 import io
 import logging
+import os
+import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
+from threading import Timer
 from typing import Annotated
 
 import typer
 
-from pathforge.utils.errors import InputError, PathForgeError
+from pathforge.utils.errors import InputError, PathForgeError, cause_of
 
 SOME_WORK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _MOST_FAILURES_SHOWN = 20
@@ -63,6 +66,14 @@ class _ConsoleHandler(logging.Handler):
         stderr_console().print(prefix + self.format(record))
 
 
+def _interrupt_again(event: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that arrives during a finaliser, of which h5py runs many."""
+    if event.exc_type is KeyboardInterrupt:
+        Timer(0.01, os.kill, [os.getpid(), signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(event)
+
+
 @contextmanager
 def command(level: LogLevel) -> Iterator[None]:
     """Log to standard error, and turn what a user can mend into a message and an exit code."""
@@ -72,19 +83,21 @@ def command(level: LogLevel) -> Iterator[None]:
     logger.setLevel(level.value)
     logger.addHandler(handler)
     logger.propagate = False
+    usual_hook, sys.unraisablehook = sys.unraisablehook, _interrupt_again
     try:
         yield
     except BrokenPipeError:
         raise
     except (PathForgeError, OSError) as error:
-        logger.error("%s", error, exc_info=level is LogLevel.DEBUG)
+        message = error if isinstance(error, PathForgeError) else cause_of(error)
+        logger.error("%s", message, exc_info=level is LogLevel.DEBUG)
         raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else SOME_WORK_FAILED) from None
     except KeyboardInterrupt:
         logger.error("Interrupted. Finished work is saved; run the same command to go on.")
         raise typer.Exit(INTERRUPTED) from None
     finally:
         logger.removeHandler(handler)
-        logger.propagate = True
+        logger.propagate, sys.unraisablehook = True, usual_hook
 
 
 def exit_on(failures: Sequence[str]) -> None:
@@ -95,18 +108,3 @@ def exit_on(failures: Sequence[str]) -> None:
         logger.error("and %d more", rest)
     if failures:
         raise typer.Exit(SOME_WORK_FAILED)
-
-
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print a table on standard output. In a pipe its lines are never wrapped."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for column in columns:
-        table.add_column(column, overflow="fold")
-    for row in rows:
-        table.add_row(*("" if cell is None else str(cell) for cell in row))
-    width = None if sys.stdout.isatty() else 1000
-    Console(markup=False, emoji=False, highlight=False, width=width).print(table)

@@ -19,7 +19,6 @@ from pathforge.cli.common import (
 
 if TYPE_CHECKING:
     from pathforge.policy.interchange import TransferResult
-    from pathforge.policy.outcomes import ExtractionResult
 
 app = new_app("Extract, import and export tile features.")
 
@@ -39,7 +38,7 @@ def run(
 
         policy = FeatureExtractionPolicy(config, overwrite=overwrite)
         result = policy.execute()
-        typer.echo(f"{_summary(result)}. See {policy.experiment.project_root / 'slides.csv'}")
+        typer.echo(f"{result}. See {policy.experiment.project_root / 'slides.csv'}")
         exit_on(result.failures)
 
 
@@ -56,7 +55,7 @@ def slide(
         from pathforge.policy.feature_extraction import FeatureExtractionPolicy
 
         result = FeatureExtractionPolicy(config, overwrite=overwrite).process_slide(dataset, path)
-        typer.echo(f"{_summary(result)}. See {result.outcomes[0].wsi.artifact_path}")
+        typer.echo(f"{result}. See {result.outcomes[0].wsi.artifact_path}")
         exit_on(result.failures)
 
 
@@ -92,12 +91,6 @@ def export(
         from pathforge.policy.interchange import export_anndata, export_tiles
 
         _report((export_tiles if kind is ExportFormat.TILES else export_anndata)(config, output))
-
-
-def _summary(result: "ExtractionResult") -> str:
-    """Count the feature sets by status."""
-    counts = (f"{result.counts[name]} {name}" for name in ("done", "reused", "empty", "failed"))
-    return f"Feature sets: {', '.join(counts)}"
 
 
 def _report(result: "TransferResult") -> None:

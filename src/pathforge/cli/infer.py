@@ -16,7 +16,6 @@ from pathforge.cli.common import (
     command,
     exit_on,
     new_app,
-    print_table,
     run_alone,
 )
 from pathforge.utils.errors import InputError
@@ -26,10 +25,12 @@ if TYPE_CHECKING:
 
 app = new_app("Predict for a table of slides.")
 
-_MOST_ROWS_SHOWN = 20
 
 FallbackMpp = Annotated[float | None, typer.Option(help="For slides with no resolution.")]
 RegionsDir = Annotated[Path | None, typer.Option(help="A folder of QuPath GeoJSON.")]
+Unannotated = Annotated[
+    bool, typer.Option("--allow-unannotated", help="Detect the tissue where regions are expected.")
+]
 Heatmaps = Annotated[bool, typer.Option(help="Write each slide's picture and GeoJSON.")]
 Explainers = Annotated[list[str] | None, typer.Option("--explainer", help="A further heatmap.")]
 Plugins = Annotated[
@@ -54,6 +55,7 @@ def predict(
     output: Annotated[Path, typer.Option(help="The folder to write in.")],
     fallback_mpp: FallbackMpp = None,
     regions_dir: RegionsDir = None,
+    allow_unannotated: Unannotated = False,
     one_sample: Annotated[
         str | None, typer.Option(metavar="NAME", help="Join all slides into one bag.")
     ] = None,
@@ -75,6 +77,7 @@ def predict(
             output,
             fallback_mpp=fallback_mpp,
             regions_dir=regions_dir,
+            allow_unannotated=allow_unannotated,
             one_sample=one_sample,
             plugins=plugins or (),
             **_options(heatmaps, explainers, encoder_options, trust_imported_features, overwrite),
@@ -158,20 +161,7 @@ def _options(
 
 
 def _show(result: "PredictionResult") -> None:
-    rows = result.rows[:_MOST_ROWS_SHOWN]
-    columns = [key for key in dict.fromkeys(key for row in rows for key in row) if key != "error"]
-    cells = (
-        [f"{v:.3g}" if isinstance(v := row.get(key), float) else v for key in columns]
-        for row in rows
-    )
-    print_table(columns, cells)
-    if unusual := sum(bool(row.get("unusual")) for row in result.rows):
-        typer.echo(
-            f"{unusual} sample(s) are unlike the training cohort. Check their stain and organ."
-        )
-    for name, score in result.scores.items():
-        typer.echo(f"{name} of {result.scored_samples} samples: {score}")
-    typer.echo(f"All {len(result.rows)} row(s): {result.folder / 'predictions.csv'}")
+    typer.echo(result)
     typer.echo(view_hint(result.folder))
     exit_on(result.failures)
 

@@ -1,6 +1,5 @@
 """``pathforge optimize``."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,7 +12,6 @@ from pathforge.cli.common import (
     command,
     exit_on,
     new_app,
-    print_table,
     run_alone,
 )
 
@@ -21,8 +19,6 @@ if TYPE_CHECKING:
     from pathforge.reports.optimization import SearchSummary
 
 app = new_app("Tune the whole pipeline with Optuna.")
-
-_MOST_SHOWN = 10
 
 
 @app.command()
@@ -45,8 +41,9 @@ def worker(
     """Run trials of a study that other workers share."""
     with command(log_level):
         from pathforge.policy.optimization import OptimizationPolicy
+        from pathforge.reports.optimization import tally
 
-        typer.echo(_tally(OptimizationPolicy(config).work(trials)))
+        typer.echo(tally(OptimizationPolicy(config).work(trials)))
 
 
 @app.command()
@@ -58,27 +55,8 @@ def finalize(config: ConfigOption, log_level: LogOption = LogLevel.INFO) -> None
         _show(OptimizationPolicy(config).finalize())
 
 
-def _tally(states: Mapping[str, int]) -> str:
-    return f"Trials: {', '.join(f'{count} {state}' for state, count in states.items())}"
-
-
 def _show(search: "SearchSummary") -> None:
-    metric = search.metric
-    print_table(
-        ["rank", "trial", "parameters", f"val {metric}"],
-        [
-            (t.rank, t.number, t.label, t.splits["val"][metric])
-            for t in search.trials[:_MOST_SHOWN]
-            if t.rank
-        ],
-    )
-    typer.echo(_tally(search.counts))
-    if search.corrected:
-        typer.echo(f"The winner's val {metric}, corrected for its selection: {search.corrected}")
-    if test := search.best.splits.get("test"):
-        typer.echo(f"The winner's test {metric}: {test[metric]}")
-    typer.echo(f"Report: {search.folder / 'report.html'}")
-    typer.echo(f"Its configuration: {search.folder / 'best_config.yaml'}")
+    typer.echo(search)
     exit_on(search.failures)
 
 

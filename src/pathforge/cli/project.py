@@ -1,4 +1,4 @@
-"""The commands that come before a run: ``init``, ``check``, ``list`` and ``plan``."""
+"""The commands that come before a run: ``init``, ``check``, ``list``, ``schema`` and ``plan``."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from pathforge.cli.common import BAD_INPUT, ConfigOption, LogLevel, LogOption, command, print_table
+from pathforge.cli.common import BAD_INPUT, ConfigOption, LogLevel, LogOption, command
+from pathforge.utils.terminal import text_table
 
 
 def init(
@@ -33,8 +34,7 @@ def check(config: ConfigOption, log_level: LogOption = LogLevel.INFO) -> None:
         from pathforge.policy.checking import check_project
 
         result = check_project(config)
-        verdict = f"{len(result.problems)} problem(s):" if result.problems else "No problems found."
-        typer.echo("\n".join([*result.notes, verdict, *(f"- {p}" for p in result.problems)]))
+        typer.echo(result)
         raise typer.Exit(BAD_INPUT if result.problems else 0)
 
 
@@ -56,15 +56,23 @@ def list_(
         if config:
             Config.from_yaml(config)
         listed = list_components(kind)
-        print_table(
-            ["name", "usable", "about"],
-            [(c.name, "no" if c.remedy else "yes", c.summary) for c in listed],
-        )
+        rows = [
+            {"name": c.name, "usable": "no" if c.remedy else "yes", "about": c.summary}
+            for c in listed
+        ]
+        typer.echo(text_table(rows))
         for remedy in dict.fromkeys(c.remedy for c in listed if c.remedy):
             first, *others = (c.name for c in listed if c.remedy == remedy)
             typer.echo(f"For {first}{f' and {len(others)} more' if others else ''}, {remedy}")
         if kind == "encoders":
             typer.echo("Any timm name, such as resnet18, and any Hugging Face id also works.")
+
+
+def schema() -> None:
+    """Print the configuration's JSON Schema, for an editor."""
+    from pathforge.config.schema import config_schema
+
+    typer.echo(json.dumps(config_schema(), indent=2))
 
 
 def plan(

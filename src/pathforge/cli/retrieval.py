@@ -13,7 +13,6 @@ from pathforge.cli.common import (
     command,
     exit_on,
     new_app,
-    print_table,
     run_alone,
 )
 from pathforge.cli.infer import (
@@ -22,6 +21,7 @@ from pathforge.cli.infer import (
     Plugins,
     RegionsDir,
     TrustImported,
+    Unannotated,
     parse_encoder_options,
     view_hint,
 )
@@ -72,6 +72,7 @@ def search(
     output: Annotated[Path | None, typer.Option(help="Also write the hits as CSV.")] = None,
     fallback_mpp: FallbackMpp = None,
     regions_dir: RegionsDir = None,
+    allow_unannotated: Unannotated = False,
     plugins: Plugins = None,
     encoder_options: EncoderOptions = None,
     trust_imported_features: TrustImported = False,
@@ -89,14 +90,12 @@ def search(
             exclude_patient=exclude_patient,
             fallback_mpp=fallback_mpp,
             regions_dir=regions_dir,
+            allow_unannotated=allow_unannotated,
             encoder_options=parse_encoder_options(encoder_options),
             trust_imported_features=trust_imported_features,
             plugins=plugins or (),
         )
-        if rows := [row | {"score": f"{row['score']:.3f}"} for row in result.rows]:
-            print_table(list(rows[0]), (list(row.values()) for row in rows))
-        else:
-            typer.echo("The index has no other sample.")
+        typer.echo(result)
         if output:
             result.write_csv(output)
 

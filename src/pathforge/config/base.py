@@ -21,7 +21,8 @@ def anchored(path: Path, info: ValidationInfo) -> Path:
     return (Path((info.context or {}).get("folder", ".")) / path.expanduser()).resolve()
 
 
-def _listed(value: object) -> object:
+def listed(value: object) -> object:
+    """Read a lone value as a list of one."""
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
@@ -36,9 +37,15 @@ def _not_boolean(value: object) -> object:
 
 
 AnchoredPath = Annotated[Path, AfterValidator(anchored)]
-Axis = Annotated[list[T], Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct)]
-Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
-Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
+Axis = Annotated[
+    list[T],
+    Field(min_length=1, max_length=1000),
+    BeforeValidator(listed),
+    AfterValidator(_distinct),
+]
+Whole = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(ge=1, lt=2**32), BeforeValidator(_not_boolean)]
+Workers = Annotated[Whole, Field(le=1024)]
 NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_not_boolean)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_not_boolean)]
 Name = Annotated[str, Field(min_length=1)]

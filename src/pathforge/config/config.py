@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from pathforge.config.base import AnchoredPath, Count, Name, Section, Whole, anchored
+from pathforge.config.base import AnchoredPath, Count, Name, Section, Whole, Workers, anchored
 from pathforge.config.execution import ExecutionConfig
 from pathforge.config.extraction import DatasetConfig, SlideProcessingConfig
 from pathforge.config.grid import GridConfig
@@ -44,12 +44,12 @@ class ExperimentConfig(Section):
     survival_time_column: Name = "time"
     survival_event_column: Name = "event"
     survival_event_value: Name | None = None
-    survival_time_bins: Count = Field(default=4, ge=2)
+    survival_time_bins: Count = Field(default=4, ge=2, le=1000)
     aggregation_level: Literal["slide", "case", "patient"] = "slide"
-    random_state: Whole = Field(default=0, lt=2**32)
+    random_state: Whole = 0
     report: bool = False
     mixed_precision: bool = False
-    num_workers: Whole = 0
+    num_workers: Workers = 0
     allow_failed_slides: bool = False
     trust_imported_features: bool = False
 

@@ -6,7 +6,16 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, ValidationInfo, field_validator, model_serializer, model_validator
 
-from pathforge.config.base import AnchoredPath, Count, Name, Positive, Section, Whole, anchored
+from pathforge.config.base import (
+    AnchoredPath,
+    Count,
+    Name,
+    Positive,
+    Section,
+    Whole,
+    Workers,
+    anchored,
+)
 from pathforge.utils.errors import suggestion
 from pathforge.utils.registries import FEATURE_EXTRACTORS, SLIDE_PROCESSORS
 from pathforge.utils.registries.encoder_cards import ENCODER_CARDS, Pooling
@@ -26,6 +35,7 @@ class DatasetConfig(Section):
     slides_dir: AnchoredPath | None = None
     used_for: DatasetUse = "training"
     tissue_annotations_dir: AnchoredPath | None = None
+    allow_unannotated: bool = False
     fallback_mpp: Positive | None = None
 
 
@@ -33,7 +43,7 @@ class FeatureExtractionConfig(Section):
     """How tiles reach the encoders. Zero workers means one for each core."""
 
     batch_size: Count | None = None
-    num_workers: Whole = 0
+    num_workers: Workers = 0
     amp: bool = False
 
 
@@ -100,6 +110,8 @@ class EncoderChoice(Section):
 
     @model_validator(mode="after")
     def _known_options(self) -> Self:
+        if not self.label.strip("."):
+            raise ValueError("an encoder's name needs more than dots")
         if self.is_plugin:
             return self
         known = ("model_path", "pooling", "trust_remote_code")

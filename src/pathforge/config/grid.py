@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import product
+from math import prod
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -9,7 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pathforge.config.base import Axis, Count, NonNegative, Positive, Section, Whole
 from pathforge.config.extraction import ColorNorm, EncoderChoice
 from pathforge.config.retrieval import RepresentationChoice, SearchChoice
-from pathforge.config.training import MilConfig, Optimizer, Probability
+from pathforge.config.training import MilConfig, Optimizer, Probability, Width
+from pathforge.utils.limits import GRID_RUNS
 from pathforge.utils.registries import LOSSES, MODELS
 
 
@@ -38,12 +40,14 @@ class GridConfig(Section):
     optimizer: Axis[Optimizer] | None = None
     lr: Axis[Positive] | None = None
     weight_decay: Axis[NonNegative] | None = None
-    z_dim: Axis[Count] | None = None
+    z_dim: Axis[Width] | None = None
     dropout_p: Axis[Probability] | None = None
     class_weighting: Axis[bool] | None = None
 
     @model_validator(mode="after")
-    def _distinct_feature_names(self) -> Self:
+    def _runnable(self) -> Self:
+        axes = (values for key, values in self if values and key != "seeds")
+        GRID_RUNS.check(prod(map(len, axes)), "the grid", ValueError)
         pairs = product(self.feature_extraction, self.color_norm)
         for name, count in Counter(encoder.stored_as(norm) for encoder, norm in pairs).items():
             if count > 1:

@@ -3,16 +3,18 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 from typing import Any, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from pathforge.utils import limits
 from pathforge.utils.errors import InputError, suggestion
 from pathforge.utils.files import read_text
 
-_TEXT_KEY = re.compile(
+TEXT_KEY = re.compile(
     r"(^|_)(name|column|dir|root|file|sheet|path|class|event_value|account|partition|qos)$"
 )
 _TAG = "tag:yaml.org,2002:"
@@ -28,7 +30,7 @@ class _Loader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(None, None, f"{name} is given twice", key.start_mark)
             seen.add(name)
             is_given = isinstance(value, yaml.ScalarNode) and value.tag != f"{_TAG}null"
-            if is_given and _TEXT_KEY.search(name):
+            if is_given and TEXT_KEY.search(name):
                 value.tag = f"{_TAG}str"
         return super().construct_mapping(node, deep)
 
@@ -46,7 +48,8 @@ _Loader.add_implicit_resolver(
 def read_yaml(path: Path) -> dict[str, Any]:
     """Read a configuration file's mapping."""
     try:
-        data = yaml.load(read_text(path), _Loader)
+        _check_size(text := read_text(path, limits.CONFIG_BYTES), path.name)
+        data = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = error.problem or error.context or ""
@@ -58,6 +61,26 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise InputError(f"{path} should hold sections such as experiment and datasets.")
     return data
+
+
+def _check_size(text: str, name: str) -> None:
+    """Count before anything is built, since a few lines of aliases can stand for gigabytes."""
+    values, sizes = 0.0, dict[str | None, float]()
+    opened: list[tuple[str | None, float]] = []
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.AliasEvent):
+            values += sizes.get(event.anchor, 0)
+        elif isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = 1 + len(event.value) // 100
+            values += sizes[event.anchor]
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+            sizes[event.anchor], values = inf, values + 1  # Until it ends, it would hold itself.
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = values - before
+        limits.CONFIG_VALUES.check(values, name)
+        limits.CONFIG_DEPTH.check(len(opened), name)
 
 
 def describe_problems(root: type[BaseModel], error: ValidationError) -> Iterator[str]:
@@ -76,6 +99,8 @@ def describe_problems(root: type[BaseModel], error: ValidationError) -> Iterator
             yield f"{where}{': ' if where else ''}{problem['ctx']['error']}"
         elif problem["type"] == "model_type":
             yield f"{where}: should be a group of keys, indented below it."
+        elif problem["type"] == "too_long":
+            yield f"{where}: takes {problem['ctx']['max_length']} values at most."
         else:
             yield f"{where}: {problem['msg'].removeprefix('Input ')}, not {problem['input']!r:.60}."
 

@@ -7,6 +7,7 @@ from pydantic import Field
 from pathforge.config.base import Count, Name, NonNegative, Positive, Section
 
 Optimizer = Literal["Adam", "AdamW", "Adagrad", "Adamax", "NAdam", "RAdam", "RMSprop", "SGD"]
+Width = Annotated[Count, Field(le=16_384)]
 Probability = Annotated[NonNegative, Field(lt=1)]
 
 
@@ -20,7 +21,7 @@ class MilConfig(Section):
     optimizer: Optimizer = "Adam"
     lr: Positive = 5e-4
     weight_decay: NonNegative = 1e-5
-    z_dim: Count = 256
+    z_dim: Width = 256
     dropout_p: Probability = 0.25
     class_weighting: bool = False
 

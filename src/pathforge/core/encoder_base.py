@@ -4,10 +4,12 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from pathforge.utils.registries.encoder_cards import Interpolation
 
@@ -48,6 +50,21 @@ class EncoderBase(ABC):
     @abstractmethod
     def encode(self, tiles: NDArray[np.uint8], *, amp: bool = False) -> NDArray[np.float32]:
         """Map (N, input_px, input_px, 3) RGB to (N, dim), in half precision where ``amp`` helps."""
+
+    @staticmethod
+    def resize(tile: NDArray[np.uint8], side_px: int, method: Interpolation) -> NDArray[np.uint8]:
+        """Resize a tile as Pillow does, on a reading thread."""
+        resample = Image.Resampling[method.upper()]
+        return np.asarray(Image.fromarray(tile).resize((side_px, side_px), resample))
+
+    @cached_property
+    def probe(self) -> list[float]:
+        """A few numbers that follow the features of one fixed tile, and so reveal changed code."""
+        side_px, dim = self.recipe.preprocessing.input_px, self.recipe.dim
+        tile = 128 + 120 * np.sin(np.arange(3 * side_px**2) ** 1.5 / 1000).reshape(1, -1, 3)
+        features = self.encode((tile * (1, 0.6, 0.8)).astype(np.uint8).reshape(1, side_px, -1, 3))
+        mixing = np.sin(np.outer(np.arange(1, dim + 1) ** 2, np.arange(1, 17)))
+        return list(np.nan_to_num(features.reshape(dim) @ mixing).tolist())
 
     def precision(self, amp: bool) -> str:
         """Name the arithmetic that :meth:`encode` uses."""

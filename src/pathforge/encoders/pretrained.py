@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from pathforge.core.encoder_base import EncoderBase
 from pathforge.encoders.request import ModelRequest
 from pathforge.encoders.runtimes.onnx import OnnxEncoder
+from pathforge.utils.cache import cache_dir
 from pathforge.utils.errors import cause_of
-from pathforge.utils.files import cache_dir
-from pathforge.utils.machine import cuda_device_count
+from pathforge.utils.machine import cpu_has_bfloat16, cuda_device_count
 
 if TYPE_CHECKING:
     from pathforge.encoders.runtimes.torch import TorchEncoder
@@ -27,12 +27,18 @@ class PretrainedEncoder(EncoderBase):
         self._request = ModelRequest(model, **options)
         self._runtime = self._fastest_runtime()
         self.recipe, self.device = self._runtime.recipe, self._runtime.device
+        self.resize = self._runtime.resize  # type: ignore[method-assign]
 
     def encode(self, tiles: NDArray[np.uint8], *, amp: bool = False) -> NDArray[np.float32]:
-        return self._runtime.encode(tiles, amp=amp and self.device != "cpu")
+        return self._runtime_for(amp).encode(tiles, amp=amp)
 
     def precision(self, amp: bool) -> str:
-        return self._runtime.precision(amp and self.device != "cpu")
+        return self._runtime_for(amp).precision(amp)
+
+    def _runtime_for(self, amp: bool) -> EncoderBase:
+        """Only torch has bfloat16 on a CPU. Once that fails its check, the graph is faster."""
+        tries_half = amp and cpu_has_bfloat16() and self._in_torch.precision(amp) != "float32"
+        return self._in_torch if tries_half else self._runtime
 
     @cached_property
     def _in_torch(self) -> "TorchEncoder":
@@ -61,9 +67,7 @@ class PretrainedEncoder(EncoderBase):
         logger.info("Exporting %s for the CPU; later runs reuse the graph", self._request.model)
         try:
             exported = export_graph(source, folder)
-        except (
-            Exception
-        ) as error:  # Exporters fail in many ways, and torch gives the same features.
+        except Exception as error:  # Exporters fail in many ways, and torch does as well.
             logger.warning("Running on torch, as the export failed: %.200s", cause_of(error))
             return source
         del self._in_torch

@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pathforge.utils.cache import content_digest
 from pathforge.utils.digests import digest_of
 from pathforge.utils.errors import InputError
-from pathforge.utils.files import content_digest
 from pathforge.utils.optional import require
 from pathforge.utils.registries.encoder_cards import EncoderCard, Pooling, card_for
 

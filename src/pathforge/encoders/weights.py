@@ -1,15 +1,14 @@
 """Loading weights without running code or skipping a layer."""
 
-import pickle
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
+from pathforge.core.io.tensors import load_tensors
 from pathforge.utils.errors import InputError, some_of
 
 _HEADS = "head", "head_dist", "fc", "classifier", "mask_token"
@@ -19,15 +18,10 @@ def load_weights(module: nn.Module, path: Path) -> None:
     """Fill every tensor of ``module``. Only a classifier may be left over."""
     state: Any
     try:
-        if path.suffix == ".safetensors":
-            state = load_file(path)
-        else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
+        state = load_file(path) if path.suffix == ".safetensors" else load_tensors(path)
         state = state.get("state_dict", state)
         state = {key.removeprefix("module."): tensor for key, tensor in state.items()}
         outcome = module.load_state_dict(state, strict=False)
-    except pickle.UnpicklingError as error:
-        raise InputError(f"{path} is not plain weights, and code in it is never run.") from error
     except (SafetensorError, RuntimeError, EOFError, AttributeError) as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{path} does not hold this model's weights: {cause}") from error

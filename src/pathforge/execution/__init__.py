@@ -11,7 +11,7 @@ from pathforge.utils.machine import cuda_device_count, usable_cores
 from pathforge.utils.optional import require
 from pathforge.utils.registries.registry import Entry
 
-__all__ = ["Failure", "check_backend", "map_items", "processes_for"]
+__all__ = ["Failure", "attempt", "check_backend", "map_items", "processes_for"]
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -40,7 +40,7 @@ def processes_for(config: Config, code: Iterable[Entry]) -> int:
 def map_items(
     config: Config, stage: Stage, task: Callable[[T], R], items: Sequence[T], processes: int = 1
 ) -> Generator[tuple[T, R | Failure], None, None]:
-    """Yield each item with ``task(item)``, as they finish. Only an ``InputError`` stops the rest.
+    """Yield each item with ``task(item)``, as they finish. What ``attempt`` raises stops them.
 
     A worker receives ``task`` once, so what it caches serves all of that worker's items. An item
     may run twice. Items and results should be small: arrays belong in files. ``processes`` is

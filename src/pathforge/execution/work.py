@@ -9,7 +9,7 @@ from functools import cached_property
 from multiprocessing import parent_process
 from typing import Any, TypeVar
 
-from pathforge.utils.errors import InputError, cause_of
+from pathforge.utils.errors import DiskFullError, InputError, cause_of
 from pathforge.utils.progress import stderr_console
 from pathforge.utils.registries import populate_dynamic_registries
 
@@ -28,10 +28,10 @@ class Failure:
 
 
 def attempt(task: Callable[[T], R], item: T) -> R | Failure:
-    """Run one item. An ``InputError`` would meet every item, so it alone is raised."""
+    """Run one item. Bad input and a full disk would meet every item, so they alone are raised."""
     try:
         return task(item)
-    except InputError:
+    except (InputError, DiskFullError):
         raise
     except Exception as error:  # The task may run anyone's model or encoder.
         logger.debug("A work item failed", exc_info=True)
@@ -53,9 +53,7 @@ class PackedTask:
 
     @cached_property
     def _task(self) -> Any:
-        stderr_console().quiet = (
-            parent_process() is not None
-        )  # Its bars would cross those of the run.
+        stderr_console().quiet = parent_process() is not None  # Its bars would cross the run's.
         populate_dynamic_registries(self._plugins)  # First, as they define classes in the task.
         try:
             return pickle.loads(self._pickled)

@@ -40,6 +40,7 @@ class FeatureRecord(_Part):
     slide_processing: dict[str, Any]
     used_own_regions: bool
     identity: dict[str, Any] | None
+    probe: list[float] | None = None
 
     @property
     def tiling_id(self) -> str:

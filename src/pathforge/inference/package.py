@@ -1,20 +1,25 @@
 """A model package: a folder that can be moved and shared, and whose loading runs no code."""
 
-import hashlib
 import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from filelock import FileLock
 from pydantic import ValidationError
 from safetensors.numpy import load_file, save
 
 from pathforge.inference.manifest import FORMAT_VERSION, Manifest
 from pathforge.inference.reference import Reference
-from pathforge.utils.digests import digest_of
+from pathforge.utils.digests import digest_of, file_digest
 from pathforge.utils.errors import InputError, some_of
-from pathforge.utils.files import read_versioned, write_text
+from pathforge.utils.files import (
+    read_versioned,
+    replacing,
+    replacing_folder,
+    write_bytes,
+    write_text,
+)
+from pathforge.utils.locks import locked
 
 MANIFEST_NAME, _REFERENCE_NAME = "manifest.json", "reference.safetensors"
 
@@ -65,23 +70,17 @@ class ModelPackage:
 def write_package(
     folder: Path, manifest: Manifest, members: Sequence[Sequence[Path]], reference: Reference
 ) -> None:
-    """Copy each member's files, and then write the manifest, which makes the package whole."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_name(f".{folder.name}.lock")):
+    """Copy each member's files. An earlier package stays whole until the new one is."""
+    with locked(folder.with_name(f".{folder.name}.lock")), replacing_folder(folder) as draft:
         for position, files in enumerate(members):
-            (member := folder / f"member{position}").mkdir(exist_ok=True)
             for file in files:
-                shutil.copyfile(file, member / file.name)
-        (folder / _REFERENCE_NAME).write_bytes(save(asdict(reference)))
-        whole = manifest.model_copy(update={"checksums": _checksums(folder)})
-        write_text(folder / MANIFEST_NAME, whole.model_dump_json(indent=2) + "\n")
+                with replacing(draft / f"member{position}" / file.name) as copy:
+                    shutil.copyfile(file, copy)
+        write_bytes(draft / _REFERENCE_NAME, save(asdict(reference)))
+        whole = manifest.model_copy(update={"checksums": _checksums(draft)})
+        write_text(draft / MANIFEST_NAME, whole.model_dump_json(indent=2) + "\n")
 
 
 def _checksums(folder: Path) -> dict[str, str]:
-    checksums = {}
-    for path in sorted([*folder.glob("member*/[!.]*"), *folder.glob(_REFERENCE_NAME)]):
-        with path.open("rb") as file:
-            checksums[path.relative_to(folder).as_posix()] = hashlib.file_digest(
-                file, "sha256"
-            ).hexdigest()
-    return checksums
+    paths = sorted([*folder.glob("member*/[!.]*"), *folder.glob(_REFERENCE_NAME)])
+    return {path.relative_to(folder).as_posix(): file_digest(path) for path in paths}

@@ -1,16 +1,13 @@
 """A slide's tile plan, as a record that holds no pixels and no names."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from pathforge.config import Config
 from pathforge.core.experiments import Experiment
-from pathforge.core.io.slides import open_slide, resolve_mpp, slide_digest
-from pathforge.core.slide_processing.budget import reading_threads
 from pathforge.core.slide_processing.geometry import choose_geometry
-from pathforge.core.slide_processing.source import TileSource
+from pathforge.core.slide_processing.source import open_source
 from pathforge.core.slide_processing.views import USUAL_VIEW
 from pathforge.planner import SLIDE_TILE_SCHEMA_VERSION
 from pathforge.utils.errors import InputError, SlideError
@@ -39,20 +36,19 @@ def audit_plan(
     )
     settings, (tiling,) = experiment.cfg.slide_processing, experiment.tilings
     try:
-        with open_slide(path) as slide, ThreadPoolExecutor(reading_threads(settings)) as pool:
-            mpp, digest = resolve_mpp(slide, fallback_mpp).mpp, slide_digest(Path(path))
-            source = TileSource(slide, mpp, settings, pool, Path(regions) if regions else None)
-            geometry = choose_geometry(slide, mpp, tiling)
+        regions_path = Path(regions) if regions else None
+        with open_source(Path(path), settings, fallback_mpp, regions_path) as source:
+            geometry = choose_geometry(source.slide, source.mpp, tiling)
             admission = source.admit(geometry, tiling.tile_px, [USUAL_VIEW])
-            partitions = list(source.partitions(digest, geometry, admission))
+            partitions = list(source.partitions(geometry, admission))
     except SlideError as error:
         raise InputError(f"{path}: {error}") from error
     return {
         "schema_version": SLIDE_TILE_SCHEMA_VERSION,
-        "source_digest": digest,
-        "source_width": slide.width,
-        "source_height": slide.height,
-        "source_mpp": mpp,
+        "source_digest": source.record["digest"],
+        "source_width": source.slide.width,
+        "source_height": source.slide.height,
+        "source_mpp": source.mpp,
         "selected_count": sum(len(part.plan.selected_tiles) for part in partitions),
         "peak_working_bytes": max(part.plan.peak_working_bytes for part in partitions),
         "review_required": True,

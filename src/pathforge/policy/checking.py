@@ -18,14 +18,19 @@ from pathforge.policy.study import design_study
 from pathforge.policy.survey import survey_slides
 from pathforge.utils.errors import Problems
 from pathforge.utils.progress import progress
+from pathforge.utils.terminal import Printable
 
 
-@dataclass
-class CheckResult:
+@dataclass(repr=False)
+class CheckResult(Printable):
     """What is wrong, and what a run would do."""
 
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        verdict = f"{len(self.problems)} problem(s):" if self.problems else "No problems found."
+        return "\n".join([*self.notes, verdict, *(f"- {problem}" for problem in self.problems)])
 
 
 def check_project(config: Config | str | Path) -> CheckResult:

@@ -57,18 +57,26 @@ def run_demo(output: str | Path = "pathforge-demo") -> tuple[BenchmarkResult, Pa
 
 
 def _draw_cohort(output: Path) -> None:
-    rng, rows = np.random.default_rng(0), []
+    rng, outcomes, rows = np.random.default_rng(0), np.random.default_rng(1), []
     ensure_writable(output / "slides")
     with progress("Drawing slides", sum(_PATIENTS.values())) as advance:
         for dataset, count in _PATIENTS.items():
             for number in range(count):
                 patient, has_lesion = f"synthetic-{dataset}-{number:02d}", number % 2 == 1
+                death, last_visit = (
+                    outcomes.gamma(4, 5 if has_lesion else 15),
+                    outcomes.uniform(40, 99),
+                )
+                labels = {
+                    "patient": patient,
+                    "category": "lesion" if has_lesion else "benign",
+                    "marker": round(outcomes.normal(60 if has_lesion else 30, 8), 1),
+                    "time": round(min(death, last_visit), 1),
+                    "event": int(death <= last_visit),
+                }
                 for slide in (f"{patient}a", f"{patient}b")[: 1 + (number % 5 == 0)]:
                     image = draw_tissue(rng, _SIDE_PX, has_lesion=has_lesion)
                     write_slide(output / "slides" / f"{slide}.tiff", image, mpp=0.5)
-                    label = "lesion" if has_lesion else "benign"
-                    rows.append(
-                        {"dataset": dataset, "slide": slide, "patient": patient, "category": label}
-                    )
+                    rows.append({"dataset": dataset, "slide": slide} | labels)
                 advance(1)
     write_table(output / "annotations.csv", list(rows[0]), rows)

@@ -19,7 +19,7 @@ from pathforge.core.io.h5 import Inventory, read_inventory
 from pathforge.core.io.h5.values import Json
 from pathforge.core.slide_processing import SlideProcessorBase
 from pathforge.core.slide_processing.jobs import FeatureSet, SlideJob, SlideResult
-from pathforge.core.slide_processing.recipes import feature_identity
+from pathforge.core.slide_processing.recipes import feature_identity, identity_of
 from pathforge.core.slide_processing.saving import save_result
 from pathforge.core.slide_processing.tile_images import save_tile_images
 from pathforge.encoders.loading import check_encoder, load_encoder, request_digest
@@ -27,7 +27,7 @@ from pathforge.execution import Failure, map_items
 from pathforge.policy.outcomes import ExtractionResult, FailedSlidesError, SlideOutcome
 from pathforge.policy.survey import Survey, survey_slides
 from pathforge.utils.digests import digest_of
-from pathforge.utils.errors import InputError, SlideError, cause_of, some_of
+from pathforge.utils.errors import DiskFullError, InputError, SlideError, cause_of
 from pathforge.utils.files import ensure_writable
 from pathforge.utils.progress import progress
 from pathforge.utils.registries import SLIDE_PROCESSORS
@@ -57,11 +57,6 @@ class FeatureExtractionPolicy:
         ensure_writable(project)
         for name, count in cohort.unused_rows.items():
             logger.info("Leaving out %d row(s) of dataset %s, which is not in use", count, name)
-        for dataset in cohort.datasets:
-            unmarked = [wsi.slide for wsi in dataset.samples if wsi.regions_path is None]
-            if dataset.config.tissue_annotations_dir and unmarked:
-                message = "No GeoJSON for %d slide(s), so their tissue is detected: %s"
-                logger.warning(message, len(unmarked), some_of(unmarked))
         result = self.process(cohort.slides if slides is None else slides)
         result.write_csv(project / "slides.csv")
         if self.experiment.cfg.experiment.report:
@@ -101,7 +96,7 @@ class FeatureExtractionPolicy:
 
     def identity(self, feature_set: FeatureSet) -> Json:
         """Load an encoder, and return what its features must share to be compatible."""
-        return dict(self._recipe(feature_set)["identity"])
+        return identity_of(self._recipe(feature_set))
 
     def process(self, slides: Sequence[WSI]) -> ExtractionResult:
         """Process some slides, writing nothing but their artifacts."""
@@ -170,7 +165,9 @@ class FeatureExtractionPolicy:
         try:
             save_result(result, self._settings, self._recipe)
             held = read_inventory(wsi.artifact_path)
-        except (SlideError, OSError, RuntimeError) as error:  # HDF5 raises the last on a full disk.
+        except DiskFullError:
+            raise
+        except (SlideError, OSError, RuntimeError) as error:  # HDF5 raises the last.
             result.fail(f"Its features could not be stored. {cause_of(error)}")
         outcomes = []
         for bag in result.bags:

@@ -1,6 +1,5 @@
 """The recipe that a model package or an index carries, so that it can take a raw slide."""
 
-import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
@@ -14,9 +13,7 @@ from pathforge.core.slide_processing.recipes import difference
 from pathforge.inference.manifest import FeatureRecord
 from pathforge.policy.feature_extraction import FeatureExtractionPolicy
 from pathforge.policy.outcomes import ExtractionResult
-from pathforge.utils.errors import InputError
-
-logger = logging.getLogger(__name__)
+from pathforge.utils.errors import InputError, some_of
 
 _PRIVATE_OPTION = re.compile(
     r"token|secret|passw|key|auth|path|dir|file|trust_remote_code", re.IGNORECASE
@@ -45,8 +42,9 @@ def record_features(
         encoder_options={key: value for key, value in options.items() if key not in withheld},
         withheld_options=withheld,
         slide_processing=settings.model_dump(include=kept) | {"stride_px": tiling.stride_px},
-        used_own_regions=any(recipe["tiling"].get("tissue_annotations") for recipe in recipes),
+        used_own_regions={bool(r["tiling"].get("tissue_annotations")) for r in recipes} == {True},
         identity=recipes[0]["identity"] if recipes else None,
+        probe=recipes[0].get("probe") if recipes else None,
     )
 
 
@@ -63,6 +61,14 @@ def recipe_sections(
         if k not in ("trust_remote_code", "model_path")
     }
     entry = carried | dict(encoder_options) | {"model": features.encoder}
+    if (backend := features.slide_processing.get("backend", "native")) != "native":
+        is_trusted = entry.pop("trust_remote_code", False) or (own and own.backend == backend)
+        if not is_trusted:
+            raise InputError(
+                f"These features come from the {backend} backend, whose models may download and "
+                f"run code. If you trust {features.encoder}, pass "
+                "--encoder-option trust_remote_code=true."
+            )
     label = features.name.removesuffix(f"_{features.color_norm}")
     machine = own.model_dump(include={"memory_budget_mb", "feature_extraction"}) if own else {}
     recipe = {key: value for key, value in features.slide_processing.items() if key != "save_tiles"}
@@ -83,6 +89,7 @@ def loose_config(
     artifacts_dir: Path,
     fallback_mpp: float | None,
     regions_dir: str | Path | None,
+    allow_unannotated: bool,
 ) -> Config:
     """Return the configuration that makes the recorded features for slides in no table."""
     if regions_dir and not Path(regions_dir).is_dir():
@@ -92,6 +99,7 @@ def loose_config(
         "artifacts_dir": artifacts_dir,
         "fallback_mpp": fallback_mpp,
         "tissue_annotations_dir": regions_dir,
+        "allow_unannotated": allow_unannotated,
     }
     settings = {"experiment": {"annotation_file": "-"}, "datasets": [dataset]}
     return Config.from_dict(settings | recipe_sections(features, encoder_options))
@@ -115,12 +123,18 @@ def extract_as_recorded(
         identity = extractor.identity(feature_set)
     except InputError as error:
         raise InputError(f"{error}{hint}") from error
-    if conflict := difference(identity, features.identity or {}):
+    if conflict := difference(identity, (features.identity or {}) | {"probe": features.probe}):
         raise InputError(
             f"Here {features.encoder} has {conflict}, so the {owner} cannot use it.{hint}"
         )
-    if features.used_own_regions and not all(wsi.regions_path for wsi in slides):
-        logger.warning("The %s was made within drawn regions, but some slides have none.", owner)
+    allowed = {dataset.name for dataset in config.datasets if dataset.allow_unannotated}
+    bare = [w.slide for w in slides if not (w.regions_path or (w.dataset or "-") in allowed)]
+    if features.used_own_regions and bare:
+        raise InputError(
+            f"The {owner} was made within drawn regions, and there are none for {some_of(bare)}. "
+            "Give --regions-dir, or --allow-unannotated to use all of their tissue. In a "
+            "configuration, these are a dataset's tissue_annotations_dir and allow_unannotated."
+        )
     return extractor.process(slides)
 
 

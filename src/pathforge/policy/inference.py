@@ -58,6 +58,7 @@ def predict(
     *,
     fallback_mpp: float | None = None,
     regions_dir: str | Path | None = None,
+    allow_unannotated: bool = False,
     one_sample: str | None = None,
     plugins: Iterable[str] = (),
     **options: Any,
@@ -71,7 +72,12 @@ def predict(
     _ensure_own_folder(output)
     features = predictor.package.manifest.features
     config = loose_config(
-        features, chosen.encoder_options, output / "artifacts", fallback_mpp, regions_dir
+        features,
+        chosen.encoder_options,
+        output / "artifacts",
+        fallback_mpp,
+        regions_dir,
+        allow_unannotated,
     )
 
     files = _named_files([inputs] if isinstance(inputs, str | Path) else list(inputs), output)

@@ -188,7 +188,7 @@ def _row(runner: TrialRunner, record: TrialRecord, rank: int | None) -> TrialRow
         rank=rank,
         error=record.error,
         was_retried=record.was_retried,
-        pipeline=runner.space.fixed_axes,
+        pipeline=runner.space.fixed_axes(record.params),
         params={"model" if name == "mil" else name: value for name, value in drawn.items()},
         last_report=record.last_report,
         splits={"val": estimates} if rank else {},

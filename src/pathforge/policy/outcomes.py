@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from pathforge.core.datasets import WSI
 from pathforge.core.io.h5 import Inventory
@@ -11,6 +11,7 @@ from pathforge.core.io.tables import write_table
 from pathforge.core.slide_processing.jobs import FeatureSet, Tiling
 from pathforge.utils.digests import digest_of
 from pathforge.utils.errors import PathForgeError
+from pathforge.utils.terminal import Printable
 
 _MOST_LISTED = 20
 
@@ -83,8 +84,8 @@ class SlideOutcome:
         return dict(zip(_COLUMNS, (*names, self.status, *counts), strict=True))
 
 
-@dataclass(frozen=True)
-class ExtractionResult:
+@dataclass(frozen=True, repr=False)
+class ExtractionResult(Printable):
     """Every outcome of a run, in the table's order."""
 
     outcomes: list[SlideOutcome]
@@ -111,6 +112,10 @@ class ExtractionResult:
     def counts(self) -> Counter[str]:
         """How many outcomes have each status."""
         return Counter(outcome.status for outcome in self.outcomes)
+
+    def __str__(self) -> str:
+        counts = self.counts
+        return f"Feature sets: {', '.join(f'{counts[name]} {name}' for name in get_args(Status))}"
 
     def write_csv(self, path: Path) -> None:
         """Write ``slides.csv``."""

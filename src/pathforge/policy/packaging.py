@@ -9,7 +9,7 @@ from pathforge.inference.manifest import Manifest, MemberRecord, TaskRecord
 from pathforge.inference.package import write_package
 from pathforge.inference.reference import Reference
 from pathforge.policy.feature_records import is_path, record_features
-from pathforge.policy.trial import OUTPUTS_NAME, Trial
+from pathforge.policy.trial import Trial
 from pathforge.reports.results import Run
 from pathforge.utils.digests import digest_of
 
@@ -53,6 +53,6 @@ def save_package(trial: Trial, run: Run) -> str:
         [trial.bags[row].moments[0] / trial.bags[row].tiles for row in study.rows("training")]
     )
     reference = Reference.fit(vectors, [f.held if len(f.held) else f.stop for f in study.folds])
-    files = [[f for f in fit.folder.glob("[!.]*") if f.name != OUTPUTS_NAME] for fit in trial.fits]
+    files = [fit.files for fit in trial.fits]
     write_package(study.experiment.project_root / path, manifest, files, reference)
     return path

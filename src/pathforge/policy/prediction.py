@@ -23,8 +23,11 @@ from pathforge.reports.viewer.index import IndexedSlide, ViewerIndex, claim_fold
 from pathforge.utils.errors import PathForgeError, Problems, SlideError, cause_of
 from pathforge.utils.progress import progress
 from pathforge.utils.registries import EXPLAINERS
+from pathforge.utils.terminal import Printable, text_table
 
 logger = logging.getLogger(__name__)
+
+_MOST_ROWS_SHOWN = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +41,8 @@ class PredictionOptions:
     overwrite: bool = False
 
 
-@dataclass
-class PredictionResult:
+@dataclass(repr=False)
+class PredictionResult(Printable):
     """The rows of ``predictions.csv``, and the scores of the samples that have a label."""
 
     folder: Path
@@ -51,6 +54,20 @@ class PredictionResult:
     def failures(self) -> list[str]:
         """Each sample that met an error, with its cause."""
         return [f"{row['sample']}: {row['error']}" for row in self.rows if row["error"]]
+
+    def __str__(self) -> str:
+        shown = self.rows[:_MOST_ROWS_SHOWN]
+        lines = [text_table([{k: v for k, v in row.items() if k != "error"} for row in shown])]
+        if unusual := sum(bool(row.get("unusual")) for row in self.rows):
+            lines.append(
+                f"{unusual} sample(s) are unlike the training cohort. Check their stain and organ."
+            )
+        lines += [
+            f"{name} of {self.scored_samples} samples: {s}" for name, s in self.scores.items()
+        ]
+        return "\n".join(
+            [*lines, f"All {len(self.rows)} row(s): {self.folder / 'predictions.csv'}"]
+        )
 
 
 @dataclass
@@ -103,12 +120,8 @@ class PredictionRun:
 
     def _extract(self, slides: Sequence[WSI]) -> dict[WSI, str]:
         """Make the features that are missing, and return the cause for each slide that fails."""
-        features, problems, errors, pending = (
-            self.predictor.package.manifest.features,
-            Problems(),
-            {},
-            [],
-        )
+        features, problems = self.predictor.package.manifest.features, Problems()
+        errors, pending = {}, []
         for wsi in slides:
             if wsi.path and features.identity:
                 pending.append(wsi)

@@ -44,12 +44,10 @@ class Scorer:
             if rows:
                 part = predictions.rows(np.searchsorted(predicted, rows))
                 bootstrap = self._bootstrap(tuple(rows))
-                scores = {
-                    name: bootstrap.scores(m, part) for name, m in self._study.metrics.items()
-                }
-                estimates = {name: Estimate.of(s[0], s[1:]) for name, s in scores.items()}
+                estimates = {n: bootstrap.estimate(m, part) for n, m in self._study.metrics.items()}
                 splits[split] = SplitScores([self._study.samples[r] for r in rows], part, estimates)
-                run.resampled = scores[self._study.rank_by] if split == "val" else run.resampled
+                if split == "val":
+                    run.resampled = bootstrap.scores(self._metric, part)
         if isnan(splits["val"].estimates[self._study.rank_by].value):
             raise PathForgeError(f"{self._study.rank_by} is undefined on the validation samples.")
         run.splits = splits

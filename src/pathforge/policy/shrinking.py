@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from pathforge.core.datasets import WSI
 from pathforge.policy.outcomes import ExtractionResult
-from pathforge.reports.results import LeftOut
+from pathforge.reports.ranking import LeftOut
 
 logger = logging.getLogger(__name__)
 

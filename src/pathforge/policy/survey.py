@@ -12,7 +12,12 @@ from pathforge.core.io.h5 import Inventory, read_inventory
 from pathforge.core.io.h5.values import Json
 from pathforge.core.io.slides import slide_digest
 from pathforge.core.slide_processing.jobs import BagJob, FeatureSet, SlideJob, Tiling
-from pathforge.core.slide_processing.recipes import difference, tiling_conflict, tiling_recipe
+from pathforge.core.slide_processing.recipes import (
+    difference,
+    identity_of,
+    tiling_conflict,
+    tiling_recipe,
+)
 from pathforge.policy.outcomes import SlideOutcome
 from pathforge.utils.errors import SlideError, cause_of, some_of
 from pathforge.utils.progress import progress
@@ -41,9 +46,7 @@ class Survey:
         ]
 
 
-def survey_slides(
-    experiment: Experiment, slides: Sequence[WSI], identity_of: IdentityLookup
-) -> Survey:
+def survey_slides(experiment: Experiment, slides: Sequence[WSI], look_up: IdentityLookup) -> Survey:
     """Plan the missing work. Work in conflict is planned as if it were to be replaced."""
     survey, held = Survey(), {}
     wanted = list(product(experiment.tilings, experiment.feature_sets))
@@ -64,7 +67,7 @@ def survey_slides(
             stored = tiles.features.get(feature_set.name) if tiles else None
             recipes += [stored.recipe] if stored and stored.recipe else []
             is_needed |= stored is None and wsi.path is not None
-        identities[feature_set] = identity_of(feature_set, recipes, is_needed)
+        identities[feature_set] = look_up(feature_set, recipes, is_needed)
 
     for wsi, inventory in held.items():
         bags = [
@@ -119,7 +122,7 @@ def _bag_job(
         elif (
             identity
             and stored.recipe
-            and (conflict := difference(stored.recipe["identity"], identity))
+            and (conflict := difference(identity_of(stored.recipe), identity))
         ):
             survey.conflicts[f"features {feature_set.name} were made with {conflict}"].append(
                 wsi.slide

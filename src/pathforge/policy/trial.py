@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import product
 from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
-from filelock import FileLock
 
 from pathforge import __version__
 from pathforge.core.datasets.bags import Bag, BagDataset
@@ -18,13 +18,15 @@ from pathforge.core.experiments import ComboConfig
 from pathforge.core.tasks import TargetCoding
 from pathforge.core.trainer_base import FitSpec, TrainerBase
 from pathforge.policy.study import Study
+from pathforge.utils.cache import content_digest
 from pathforge.utils.digests import digest_of
 from pathforge.utils.errors import PathForgeError
-from pathforge.utils.files import content_digest, replacing
+from pathforge.utils.files import replacing, sync, writing_in
+from pathforge.utils.locks import locked
 from pathforge.utils.registries import LOSSES, MODELS, TRAINERS
 
 NO_FOLD = -1
-FITS_FOLDER, OUTPUTS_NAME = "fits", "outputs.npz"
+FITS_FOLDER, _OUTPUTS_NAME = "fits", "outputs.npz"
 # A pruner's steps: these epochs of the first fit, and then this many for each finished fit.
 _EPOCHS_WATCHED, STEPS_A_FIT = (1, 3), 9
 
@@ -39,6 +41,11 @@ class Fit:
     seed: int
     coding: TargetCoding
 
+    @property
+    def files(self) -> list[Path]:
+        """What its trainer saved."""
+        return _model_files(self.folder)
+
 
 @dataclass
 class Trial:
@@ -52,11 +59,8 @@ class Trial:
     @cached_property
     def folder(self) -> Path:
         """Where the fits are kept. No validation or test sample bears on its name."""
-        entries = [
-            MODELS.entries[self.combo.model],
-            *([LOSSES.entries[self.combo.loss]] if self.combo.loss else []),
-        ]
-        code = [content_digest([Path(e.source_file)]) for e in entries if e.source_file]
+        loss = LOSSES.entries[self.combo.loss] if self.combo.loss else None
+        code = MODELS.entries[self.combo.model].code_digest, loss and loss.code_digest
         folds = []
         for fold in self.study.folds:
             coding = self._coding(fold)
@@ -122,8 +126,7 @@ class Trial:
                 coding.calibrate(self._targets[seen], outputs[: len(seen)])
             return coding.decode(outputs[len(seen) :])
 
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"):
+        with locked(folder / ".lock"):
             known = _stored_outputs(folder)
             if new := {bag.fingerprint: bag for bag in bags if bag.fingerprint not in known}:
                 trainer: TrainerBase = TRAINERS.get(MODELS.entries[spec.model].trainer)(spec)
@@ -134,10 +137,14 @@ class Trial:
                         epochs, lambda: decoded(_predicted(trainer, bags))
                     )
                     trainer.fit(self._dataset(coding, fold.fit), self._dataset(coding, fold.stop))
-                    trainer.save(folder)
+                    with writing_in(folder):
+                        trainer.save(folder)
+                        for file in _model_files(folder):
+                            sync(file)
                 known |= zip(new, _predicted(trainer, list(new.values())), strict=True)
-                with replacing(folder / OUTPUTS_NAME) as draft:  # Last, as it marks a finished fit.
-                    np.savez(draft, bags=list(known), outputs=list(known.values()))
+                with replacing(folder / _OUTPUTS_NAME) as draft:  # Last: it marks a finished fit.
+                    model = content_digest(_model_files(folder))
+                    np.savez(draft, model=model, bags=list(known), outputs=list(known.values()))
         output = decoded(np.array([known[bag.fingerprint] for bag in bags]))
         return Fit(folder, own_seed, coding), output
 
@@ -195,12 +202,19 @@ class Trial:
         )
 
 
+def _model_files(folder: Path) -> list[Path]:
+    return [file for file in folder.glob("[!.]*") if file.name != _OUTPUTS_NAME]
+
+
 def _stored_outputs(folder: Path) -> dict[str, Floats]:
-    """Return a finished fit's raw outputs, by each bag's fingerprint."""
-    if not (folder / OUTPUTS_NAME).exists():
+    """Return a finished fit's raw outputs by each bag's fingerprint. A damaged fit has none."""
+    try:
+        with np.load(folder / _OUTPUTS_NAME) as stored:
+            if stored["model"].item() != content_digest(_model_files(folder)):
+                return {}
+            return dict(zip(stored["bags"].tolist(), stored["outputs"], strict=True))
+    except (FileNotFoundError, BadZipFile, EOFError, KeyError, ValueError):
         return {}
-    with np.load(folder / OUTPUTS_NAME) as stored:
-        return dict(zip(stored["bags"].tolist(), stored["outputs"], strict=True))
 
 
 def _predicted(trainer: TrainerBase, bags: Sequence[Bag]) -> Floats:

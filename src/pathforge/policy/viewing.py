@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
+from threading import Thread
 from typing import Any, cast
 
 from waitress.server import create_server
@@ -63,6 +64,11 @@ class Viewer:
     def serve(self) -> None:
         """Answer requests until interrupted."""
         self._server.run()
+
+    def start(self) -> str:
+        """Answer requests in the background for as long as Python runs, and return the address."""
+        Thread(target=self.serve, name="pathforge-viewer", daemon=True).start()
+        return self.url
 
     def _load_predictor(self) -> Predictor:
         return Predictor(ModelPackage.open(self._folder / str(self._index.model)))

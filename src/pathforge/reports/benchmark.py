@@ -39,7 +39,7 @@ def write_report(
             if split in best.splits
         }
         plot = interval_plot(
-            [label_of(result, run)[:_LONGEST_LABEL] for run in shown], series, metric
+            [result.name_of(run)[:_LONGEST_LABEL] for run in shown], series, metric
         )
         for split, scores in list(best.splits.items())[:_MOST_SPLITS_PLOTTED]:
             plots[split] = task_plots(result.task, scores.predictions)
@@ -50,7 +50,6 @@ def write_report(
         config=config,
         search=search,
         best=best,
-        label_of=lambda run: label_of(result, run),
         split_title=split_title,
         datasets=list(_datasets(result)),
         left_out=Counter(slide.reason for slide in result.left_out),
@@ -62,16 +61,6 @@ def write_report(
         resamples=RESAMPLES,
         versions={"PathForge": __version__}
         | {name: version(name) for name in (*_CITED, *["optuna"] * bool(search))},
-    )
-
-
-def label_of(result: BenchmarkResult, run: Run) -> str:
-    """Name a run by what sets it apart."""
-    settings = run.combo.to_dict()
-    return ", ".join(
-        str(value) if isinstance(value, str) else f"{key} {value}"
-        for key in result.varying
-        if (value := settings.get(key)) is not None
     )
 
 

@@ -15,7 +15,7 @@ from PIL import Image
 
 from pathforge.core.io.h5 import FileHandleH5, Heatmap, layout, read_inventory, read_tissue
 from pathforge.core.io.slides import Pixels, Slide, WindowReader, open_slide, slide_digest
-from pathforge.core.slide_processing.overview import read_overview
+from pathforge.core.slide_processing.overview import build_overview
 from pathforge.core.slide_processing.placement import Placement
 from pathforge.core.slide_processing.regions import Shapes
 from pathforge.utils.errors import SlideError
@@ -139,7 +139,7 @@ class SlideCanvas:
     def _overview(self) -> tuple[Pixels, float]:
         place = self.placement
         if self._slide:
-            overview = read_overview(self._slide, place.mpp, _POOL, _CACHE_BYTES, to_srgb=False)
+            overview = build_overview(self._slide, place.mpp, _POOL, _CACHE_BYTES, to_srgb=False)
             return overview.pixels, overview.downscale
         if place.overview_jpeg and place.overview_downscale:
             image = Image.open(BytesIO(place.overview_jpeg)).convert("RGB")

@@ -1,6 +1,7 @@
 """The outcome of an optimisation: its table, and its part of the report."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,9 @@ from pathforge.config.optimization import OptimizationConfig
 from pathforge.core.evaluation.bootstrap import Estimate
 from pathforge.core.io.tables import write_table
 from pathforge.reports.results import estimate_cells
+from pathforge.utils.terminal import Printable, text_table
 
-_MOST_IMPORTANCES = 20
+_MOST_IMPORTANCES, _MOST_SHOWN = 20, 10
 
 
 @dataclass(kw_only=True)
@@ -39,8 +41,13 @@ class TrialRow:
         )
 
 
-@dataclass(kw_only=True)
-class SearchSummary:
+def tally(states: Mapping[str, int]) -> str:
+    """Say how many trials are in each state."""
+    return f"Trials: {', '.join(f'{count} {state}' for state, count in states.items())}"
+
+
+@dataclass(kw_only=True, repr=False)
+class SearchSummary(Printable):
     """The trials, best first. ``corrected`` is the winner's score allowing for its selection.
 
     ``tested_before`` lists earlier winners of the study, which have also met the test data.
@@ -71,6 +78,22 @@ class SearchSummary:
         return [
             f"Trial {t.number}: {t.error}" for t in self.trials if t.error and not t.was_retried
         ]
+
+    def __str__(self) -> str:
+        metric = self.metric
+        rows = [
+            {"rank": t.rank, "trial": t.number, "parameters": t.label}
+            | {f"val {metric}": t.splits["val"][metric]}
+            for t in self.trials[:_MOST_SHOWN]
+            if t.rank
+        ]
+        lines = [text_table(rows), tally(self.counts)]
+        if self.corrected:
+            lines.append(f"The winner's {metric}, corrected for its selection: {self.corrected}")
+        if test := self.best.splits.get("test"):
+            lines.append(f"The winner's test {metric}: {test[metric]}")
+        lines.append(f"Report: {self.folder / 'report.html'}")
+        return "\n".join([*lines, f"Its configuration: {self.folder / 'best_config.yaml'}"])
 
     def write_table(self) -> None:
         """Write ``optimization_results.csv``."""

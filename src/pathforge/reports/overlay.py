@@ -17,7 +17,7 @@ from pathforge.core.io.h5 import Heatmap
 from pathforge.core.slide_processing.placement import Placement
 from pathforge.reports.canvas import SlideCanvas, colours_of, extent_of
 from pathforge.reports.figures import render_png
-from pathforge.utils.files import replacing
+from pathforge.utils.files import replacing, write_bytes
 
 TOP_TILES = 8
 _SIDE_PX, _TILE_PX, _OPACITY = 900, 160, 0.6
@@ -69,8 +69,7 @@ def write_overlay(path: Path, canvas: SlideCanvas, name: str, heatmap: Heatmap, 
                     value = limits[0] + heatmap.scores[best[number]] * (limits[1] - limits[0])
                     axes.set_title(f"{number + 1}: {value:.2f}", fontsize=9)
 
-    with replacing(path, durable=False) as draft:
-        draft.write_bytes(render_png(draw, 12, 7))
+    write_bytes(path, render_png(draw, 12, 7), durable=False)
 
 
 def write_detections(path: Path, place: Placement, measurements: Mapping[str, Floats]) -> None:

@@ -1,21 +1,18 @@
 """The outcome of a benchmark, and its tables."""
 
-import json
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import isnan
 from pathlib import Path
-from typing import Any
 
 from pathforge.core.datasets.samples import Sample
 from pathforge.core.evaluation.base import Floats, Predictions
-from pathforge.core.evaluation.bootstrap import Difference, Estimate
+from pathforge.core.evaluation.bootstrap import Estimate
 from pathforge.core.experiments import ComboConfig
 from pathforge.core.io.tables import write_table
-from pathforge.core.tasks import TaskBase
+from pathforge.reports.ranking import RankedRun, Ranking
 from pathforge.reports.viewer.index import IndexedSlide, ViewerIndex
-from pathforge.utils.files import write_text
 
 
 def estimate_cells(splits: Mapping[str, Mapping[str, Estimate]]) -> dict[str, object]:
@@ -25,18 +22,6 @@ def estimate_cells(splits: Mapping[str, Mapping[str, Estimate]]) -> dict[str, ob
     for name, estimate in named.items():
         cells |= {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
     return cells | {"undefined_metrics": " ".join(n for n, e in named.items() if isnan(e.value))}
-
-
-def write_comparisons(folder: Path, indices: list[int], differences: list[Difference]) -> None:
-    """Write each pair's difference. ``indices`` are those of the ranked runs, in order."""
-    columns = ["run_index", "other_run_index", "difference", "low", "high", "p_value"]
-    pairs = (
-        (indices[d.first], indices[d.second], *asdict(d.estimate).values(), d.p_value)
-        for d in differences
-    )
-    write_table(
-        folder / "comparisons.csv", columns, (dict(zip(columns, p, strict=True)) for p in pairs)
-    )
 
 
 @dataclass(frozen=True)
@@ -49,60 +34,23 @@ class SplitScores:
 
 
 @dataclass
-class Run:
+class Run(RankedRun):
     """One combination. Its splits are ``val``, ``test``, and ``test_{dataset}`` if several."""
 
-    index: int
     combo: ComboConfig
     splits: dict[str, SplitScores] = field(default_factory=dict)
     checkpoint_path: str = ""
-    error: str = ""
-    rank: int | None = None
     # The ranking metric on the validation patients, and then on each resample of them.
     resampled: Floats | None = None
 
 
-@dataclass(frozen=True)
-class LeftOut:
-    """A slide of the table that took no part: ``unlabelled``, ``empty`` or ``failed``."""
+@dataclass(kw_only=True, repr=False)
+class BenchmarkResult(Ranking[Run]):
+    """``site_only`` is the score of a prediction from the site alone."""
 
-    dataset: str
-    slide: str
-    reason: str
-    detail: str = ""
-
-
-@dataclass(kw_only=True)
-class BenchmarkResult:
-    """The runs, best first, with the statistics that concern them all.
-
-    ``differences`` index the ranked runs. ``corrected`` is the winner's score allowing for its
-    selection, and ``site_only`` that of a prediction from the site alone.
-    """
-
-    folder: Path
-    task: TaskBase
-    rank_by: str
-    runs: list[Run]
     samples: list[Sample]
     fold_names: list[str]
-    differences: list[Difference]
-    corrected: Estimate | None
     site_only: Estimate | None
-    left_out: list[LeftOut]
-    imported_features: list[str]
-
-    @property
-    def ranked(self) -> list[Run]:
-        """The runs that have a rank."""
-        return [run for run in self.runs if run.rank]
-
-    @property
-    def failures(self) -> list[str]:
-        """Each failed run with its cause."""
-        return [
-            f"Run {run.index} ({run.combo.model}): {run.error}" for run in self.runs if run.error
-        ]
 
     @cached_property
     def varying(self) -> list[str]:
@@ -113,10 +61,26 @@ class BenchmarkResult:
         values = {k: {row.get(k) for row in rows if row["loss"] or k != "loss"} for k in keys}
         return [key for key in keys if key == "model" or len(values[key]) > 1]
 
-    def gap_to_best(self, run: Run) -> Difference | None:
-        """Return the winner's score minus this run's."""
-        place = (run.rank or 0) - 1
-        return self.differences[place - 1] if 0 < place <= len(self.differences) else None
+    def name_of(self, run: Run) -> str:
+        settings = run.combo.to_dict()
+        return ", ".join(
+            value if isinstance(value, str) else f"{key} {value}"
+            for key in self.varying
+            if (value := settings.get(key)) is not None
+        )
+
+    def summary_of(self, run: Run) -> dict[str, object]:
+        settings, metric = run.combo.to_dict(), self.rank_by
+        return {key: settings.get(key) for key in self.varying} | {
+            f"{split} {metric}": run.splits[split].estimates[metric]
+            for split in ("val", "test")
+            if split in run.splits
+        }
+
+    def notes(self) -> Iterator[str]:
+        yield from super().notes()
+        if self.site_only:
+            yield f"The {self.rank_by} of site alone: {self.site_only}"
 
     def write_tables(self) -> None:
         """Write the results, predictions, comparisons and summary."""
@@ -128,8 +92,8 @@ class BenchmarkResult:
 
         self.write_predictions(self.folder / "predictions.csv")
 
-        write_comparisons(self.folder, [run.index for run in self.ranked], self.differences)
-        write_text(self.folder / "summary.json", json.dumps(self._summary(), indent=2) + "\n")
+        site_only = self.site_only and self.site_only.to_json()
+        self.write_summary(site_only=site_only, horizons=self.task.horizons.tolist())
 
     def write_predictions(self, path: Path) -> None:
         """Write every run's prediction for every sample."""
@@ -157,10 +121,7 @@ class BenchmarkResult:
 
     def _result_row(self, run: Run) -> dict[str, object]:
         row: dict[str, object] = {
-            "rank": run.rank,
-            "run_index": run.index,
-            "status": "failed" if run.error else "success",
-            "error": run.error,
+            **run.status_cells(),
             **run.combo.to_dict(),
             "objective_metric": self.rank_by,
             "objective_value": run.splits["val"].estimates[self.rank_by].value
@@ -185,15 +146,3 @@ class BenchmarkResult:
                         "patient": sample.patient,
                         **self.task.columns(found.target[row], found.output[row]),
                     }
-
-    def _summary(self) -> dict[str, Any]:
-        return {
-            "metric": self.rank_by,
-            "best_run_index": self.ranked[0].index if self.ranked else None,
-            "selection_corrected": self.corrected and self.corrected.to_json(),
-            "site_only": self.site_only and self.site_only.to_json(),
-            "classes": self.task.classes,
-            "horizons": self.task.horizons.tolist(),
-            "features_without_recipe": self.imported_features,
-            "left_out": [asdict(slide) for slide in self.left_out],
-        }

@@ -18,7 +18,7 @@ from pathforge.reports.canvas import SlideCanvas, extent_of
 from pathforge.reports.figures import render_png
 from pathforge.reports.retrieval_results import RetrievalResult, RetrievalRun
 from pathforge.utils.errors import SlideError
-from pathforge.utils.files import replacing
+from pathforge.utils.files import write_bytes
 
 _THUMBNAIL_PX, _SLIDE_PX, _TILE_PX = 320, 700, 128
 _HITS_IN_ROW, _TILES_IN_ROW, _MOST_TILES, _MOST_GROUPS_NAMED = 5, 8, 64, 20
@@ -65,7 +65,9 @@ def write_hits(
             if (pixels := thumbnails.of(sample.slides[0], run.combo.tiling.id)) is not None:
                 axes.imshow(pixels)
 
-    _save(path, render_png(draw, 14, 0.5 + rows * (2.6 + 0.15 * len(result.captions))))
+    write_bytes(
+        path, render_png(draw, 14, 0.5 + rows * (2.6 + 0.15 * len(result.captions))), durable=False
+    )
 
 
 def write_selection(
@@ -111,9 +113,4 @@ def write_selection(
             axes.set_title(f"{number}: group {group_ids[row]}", fontsize=9)
             axes.set_axis_off()
 
-    _save(path, render_png(draw, 12, 5.8 + 1.6 * rows))
-
-
-def _save(path: Path, png: bytes) -> None:
-    with replacing(path, durable=False) as draft:
-        draft.write_bytes(png)
+    write_bytes(path, render_png(draw, 12, 5.8 + 1.6 * rows), durable=False)

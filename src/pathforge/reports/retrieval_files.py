@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from pathforge.core.io.tables import write_table, write_workbook
-from pathforge.reports.results import write_comparisons
 from pathforge.reports.retrieval_results import RetrievalResult, RetrievalRun
-from pathforge.utils.files import write_text
+from pathforge.utils.files import write_json
 
 _MATCH_COLUMNS = (
     *("query_sample_id", "rank", "sample_id", "similarity"),
@@ -27,24 +26,14 @@ def write_files(result: RetrievalResult) -> None:
         write_run(result, run)
     rows = [result_row(result, run) for run in result.runs]
     write_table(result.folder / "benchmark_results.csv", list(rows[0]), rows)
-    indices = [run.index for run in result.ranked]
-    write_comparisons(result.folder, indices, result.differences)
-    summary = {
-        "metric": result.rank_by,
-        "best_run_index": next(iter(indices), None),
-        "selection_corrected": result.corrected and result.corrected.to_json(),
-        "classes": result.task.classes,
-        "features_without_recipe": result.imported_features,
-        "left_out": [asdict(slide) for slide in result.left_out],
-    }
-    _write_json(result.folder / "summary.json", summary)
+    result.write_summary()
 
 
 def write_run(result: RetrievalResult, run: RetrievalRun) -> None:
     """Write one run's folder."""
     folder = run_folder(result, run)
-    _write_json(folder / "manifest.json", manifest_of(result, run))
-    _write_json(folder / "evaluation_metrics.json", _evaluation(result, run))
+    write_json(folder / "manifest.json", manifest_of(result, run))
+    write_json(folder / "evaluation_metrics.json", _evaluation(result, run))
     _write_hits(folder / "query_results.xlsx", result, run)
     if matches := list(_matches(result, run)):
         write_table(folder / "matches.csv", _MATCH_COLUMNS, matches)
@@ -53,10 +42,7 @@ def write_run(result: RetrievalResult, run: RetrievalRun) -> None:
 def result_row(result: RetrievalResult, run: RetrievalRun) -> dict[str, object]:
     """Return a run's row of ``benchmark_results.csv``."""
     row: dict[str, object] = {
-        "rank": run.rank,
-        "run_index": run.index,
-        "status": "failed" if run.error else "success",
-        "error": run.error,
+        **run.status_cells(),
         **run.combo.to_dict(),
         "objective_metric": result.rank_by,
         "objective_value": run.value,
@@ -164,7 +150,3 @@ def _evaluation(result: RetrievalResult, run: RetrievalRun) -> dict[str, Any]:
         "manifest": manifest_of(result, run) | {"reference_dataset_names": datasets},
         "metrics": metrics,
     }
-
-
-def _write_json(path: Path, content: object) -> None:
-    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")

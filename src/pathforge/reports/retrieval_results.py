@@ -4,34 +4,30 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from pathforge.config import Config
 from pathforge.core.datasets.samples import Sample
 from pathforge.core.evaluation.base import Floats, Predictions
-from pathforge.core.evaluation.bootstrap import Difference, Estimate
+from pathforge.core.evaluation.bootstrap import Estimate
 from pathforge.core.evaluation.hits import Hit
 from pathforge.core.evaluation.retrieval import MetricAtK
 from pathforge.core.experiments.retrieval import RetrievalCombo
 from pathforge.core.tasks import SlideRetrievalTask
-from pathforge.reports.results import LeftOut
+from pathforge.reports.ranking import RankedRun, Ranking
 from pathforge.reports.viewer.index import IndexedSlide, SimilarSlide, ViewerIndex
 
 
 @dataclass
-class RetrievalRun:
+class RetrievalRun(RankedRun):
     """One combination, with each query's ``hits`` and those as the metrics take them.
 
     ``resampled`` is the ranking metric on the queries and then on each resample of their patients.
     ``out_of_bag`` is the same on the patients that each resample leaves out.
     """
 
-    index: int
     combo: RetrievalCombo
-    error: str = ""
-    rank: int | None = None
     representation_id: str = ""
     cohort_digest: str = ""
     hits: list[list[Hit]] = field(default_factory=list)
@@ -46,37 +42,16 @@ class RetrievalRun:
         return None if self.error else float(self.resampled[0])
 
 
-@dataclass(kw_only=True)
-class RetrievalResult:
-    """The runs, best first and failures last.
+@dataclass(kw_only=True, repr=False)
+class RetrievalResult(Ranking[RetrievalRun]):
+    """``captions`` holds the columns of the table that go under pictures."""
 
-    ``differences`` index the ranked runs, and ``corrected`` is the winner's score allowing for
-    its selection. ``captions`` holds the columns of the table that go under pictures.
-    """
-
-    folder: Path
-    config: Config
     task: SlideRetrievalTask
+    config: Config
     metrics: dict[str, MetricAtK]
-    rank_by: str
-    runs: list[RetrievalRun]
     queries: list[Sample]
     references: list[Sample]
     captions: dict[str, list[str]]
-    differences: list[Difference]
-    corrected: Estimate | None
-    left_out: list[LeftOut] = field(default_factory=list)
-    imported_features: list[str] = field(default_factory=list)
-
-    @property
-    def ranked(self) -> list[RetrievalRun]:
-        """The runs that have a rank."""
-        return [run for run in self.runs if not run.error]
-
-    @property
-    def failures(self) -> list[str]:
-        """Each failed run with its cause."""
-        return [f"Run {r.index} ({self.name_of(r)}): {r.error}" for r in self.runs if r.error]
 
     @cached_property
     def reference_named(self) -> dict[str, Sample]:
@@ -84,15 +59,17 @@ class RetrievalResult:
         return {reference.name: reference for reference in self.references}
 
     def name_of(self, run: RetrievalRun) -> str:
-        """Name a run by its method, and by its features where the grid has several."""
         combo, combos = run.combo, [other.combo for other in self.runs]
         parts = [f"{combo.representation} + {combo.search}"]
         parts += [combo.feature_set.name] * (len({c.feature_set for c in combos}) > 1)
         return ", ".join(parts + [combo.tiling.id] * (len({c.tiling for c in combos}) > 1))
 
-    def gap_to_best(self, run: RetrievalRun) -> Difference | None:
-        """Return the winner's score minus this run's."""
-        return self.differences[run.rank - 2] if run.rank and run.rank > 1 else None
+    def summary_of(self, run: RetrievalRun) -> dict[str, object]:
+        return {
+            "method": self.name_of(run),
+            "uses labels": "yes" if run.combo.search.entry.uses_labels else "no",
+            self.rank_by: run.estimates.get(self.rank_by),
+        }
 
     def shown_hits(self, run: RetrievalRun, row: int) -> list[tuple[Sample, Hit]]:
         """Return the hits of one query that pictures show: not itself, and not too many."""

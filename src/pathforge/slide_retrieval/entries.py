@@ -1,9 +1,9 @@
 """Computing one sample's entry, unless a current one is stored."""
 
 import hashlib
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -34,11 +34,8 @@ from pathforge.slide_retrieval.representation_strategies.storage import (
 )
 from pathforge.slide_retrieval.types import RetrievalRepresentation
 from pathforge.utils.digests import digest_of
-from pathforge.utils.errors import SlideError, cause_of
-from pathforge.utils.files import content_digest
+from pathforge.utils.errors import SlideError
 from pathforge.utils.registries import RETRIEVAL_REPRESENTATIONS
-
-logger = logging.getLogger(__name__)
 
 # Raise it when a strategy's result changes, so that stored entries are computed again.
 _REVISION = 1
@@ -60,7 +57,7 @@ class EntryJob:
     settings: SlideProcessingConfig
     sish_weights_dir: Path | None = None
 
-    @property
+    @cached_property
     def path(self) -> Path:
         """The retrieval artifact."""
         folder = self.slides[0].artifact_path.parent
@@ -71,7 +68,7 @@ class EntryJob:
         """What the identifier hashes. Each seed has its own entries, so runs never fight."""
         return self.representation.params | ({"_random_state": self.seed} if self.seed else {})
 
-    @property
+    @cached_property
     def address(self) -> dict[str, Any]:
         """Where the entry is in its artifact."""
         return {
@@ -94,35 +91,29 @@ class EntryOutcome:
     error: str = ""
 
 
-def store_entry(job: EntryJob, *, computes: bool = True) -> EntryOutcome | None:
-    """Make sure that the job's entry is stored and current. Any number of processes may do so.
+def current_entry(job: EntryJob) -> EntryOutcome | None:
+    """Return the outcome of a job whose entry is stored and needs no work."""
+    if not job.path.exists():
+        return None
+    recipe = _Source(job).recipe
+    with FileHandleH5(job.path, "r") as handle:
+        return EntryOutcome("reused", recipe) if _is_current(handle, job, recipe) else None
 
-    Unless it ``computes``, it returns None for an entry that is not.
-    """
-    try:
-        if not computes and not job.path.exists():
-            return None
-        source = _Source(job)
-        if job.path.exists():
-            with FileHandleH5(job.path, "r") as handle:
-                if _is_current(handle, job, source.recipe):
-                    return EntryOutcome("reused", source.recipe)
-        if not computes:
-            return None
-        representation = source.represent()
-        with FileHandleH5(job.path, "a") as handle:
-            # Another process may have stored it meanwhile, perhaps with keys that this one lacks.
-            if not _is_current(handle, job, source.recipe):
-                save_slide_retrieval_representation(
-                    retrieval_artifact=handle,
-                    **job.address,
-                    representation=representation,
-                    params=job.params,
-                    recipe=source.recipe,
-                )
-    except Exception as error:  # A strategy may be anyone's, and one sample never stops the rest.
-        logger.debug("%s failed", job.sample_id, exc_info=True)
-        return EntryOutcome("failed", {}, cause_of(error))
+
+def store_entry(job: EntryJob) -> EntryOutcome:
+    """Compute and store a job's entry. Any number of processes may do so at once."""
+    source = _Source(job)
+    representation = source.represent()
+    with FileHandleH5(job.path, "a") as handle:
+        # Another process may have stored it meanwhile, perhaps with keys that this one lacks.
+        if not _is_current(handle, job, source.recipe):
+            save_slide_retrieval_representation(
+                retrieval_artifact=handle,
+                **job.address,
+                representation=representation,
+                params=job.params,
+                recipe=source.recipe,
+            )
     return EntryOutcome("done", source.recipe)
 
 
@@ -161,7 +152,7 @@ class _Source:
         self._sish = SISHLatent(job.sish_weights_dir) if job.sish_weights_dir else None
         content = [
             _REVISION,
-            entry.source_file and content_digest([Path(entry.source_file)]),
+            entry.code_digest,
             [_features_digest(part) for part in self._bag.parts],
             [slide.coords_digest for slide in self._slides],
             self._colour and _sources(self._slides, self._colour),

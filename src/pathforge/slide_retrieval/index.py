@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
@@ -29,7 +28,8 @@ from pathforge.slide_retrieval.search_strategies.records import (
 from pathforge.slide_retrieval.search_strategies.rerank import Reranker
 from pathforge.slide_retrieval.types import RetrievalRepresentation
 from pathforge.utils.errors import InputError
-from pathforge.utils.files import ensure_writable, read_versioned, write_text
+from pathforge.utils.files import ensure_writable, read_versioned, write_text, writing_in
+from pathforge.utils.locks import locked
 
 FORMAT_VERSION = 1
 MANIFEST_NAME, _RECORDS_NAME, _LOCK_NAME = "index.json", "records.bin", ".index.lock"
@@ -118,7 +118,7 @@ class SlideIndex:
     def changing(cls, folder: Path, recipe: IndexRecipe) -> Iterator[Self]:
         """Yield the index, or an empty one of this recipe, while other writers wait."""
         cls.ensure_room(folder)
-        with FileLock(folder / _LOCK_NAME):
+        with locked(folder / _LOCK_NAME):
             if not is_index(folder):
                 cls(folder, IndexManifest(recipe=recipe))._save_manifest()
             yield cls._unmapped(folder)
@@ -212,7 +212,7 @@ class SlideIndex:
         self._append(self._pooled_name, kept_bytes, chain(head, vectors))
 
     def _append(self, name: str, kept_bytes: int, arrays: Iterable[NDArray[Any]]) -> None:
-        with (self.folder / name).open("ab") as file:
+        with writing_in(self.folder), (self.folder / name).open("ab") as file:
             if file.tell() < kept_bytes:
                 raise _damaged(self.folder, f"{name} is cut short")
             file.truncate(kept_bytes)  # Whatever follows is from a writer that did not finish.

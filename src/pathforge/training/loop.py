@@ -54,6 +54,9 @@ def run_epochs(
         trainer.fit(Fit(), loader)
     except SIGTERMException:  # It would exit with 0, as if the work were done.
         raise SystemExit(128 + signal.SIGTERM) from None
-    except SystemExit:  # Lightning answers Ctrl-C by exiting, and then ignores it for good.
+    except (SystemExit, Exception) as error:
+        # Lightning answers Ctrl-C by ignoring it for good, and exiting or failing to clean up.
+        if not isinstance(error.__context__, KeyboardInterrupt):
+            raise
         signal.signal(signal.SIGINT, interrupt_handler)
         raise KeyboardInterrupt from None

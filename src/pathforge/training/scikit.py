@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pathforge.core.datasets.bags import Bag, BagDataset, Features, scaling_of
 from pathforge.core.models import ScikitBase
 from pathforge.core.trainer_base import FitSpec, TrainerBase
+from pathforge.utils.errors import InputError
 
 _STEP = 0.25
 
@@ -42,10 +43,21 @@ class ScikitTrainer(TrainerBase):
     def save(self, folder: Path) -> None:
         self.model.save(folder / "estimator.skops")
         np.save(folder / "scaling.npy", self.scaling)
+        np.save(folder / "probe.npy", self._probed())
 
     def load(self, folder: Path) -> None:
-        self.model.load(folder / "estimator.skops")
+        with warnings.catch_warnings(action="ignore"):  # Of another version, which is tried below.
+            self.model.load(folder / "estimator.skops")
         self.scaling = np.load(folder / "scaling.npy")
+        if not np.allclose(self._probed(), np.load(folder / "probe.npy"), 1e-4, 1e-6, True):
+            raise InputError(
+                f"The estimator in {folder} no longer gives the outputs that it was saved with. "
+                "Install the scikit-learn that fitted it, or fit it again."
+            )
+
+    def _probed(self) -> NDArray[np.float64]:
+        """scikit-learn does not promise that a saved model works under another version."""
+        return self.model.predict(np.sin(np.outer(range(8), np.arange(self.spec.input_dim) + 1)))
 
 
 def _pooled(bags: Sequence[Bag]) -> NDArray[np.float64]:

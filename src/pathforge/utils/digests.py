@@ -1,7 +1,8 @@
-"""Canonical JSON and its hash."""
+"""Canonical JSON, and hashes."""
 
 import hashlib
 import json
+from pathlib import Path
 
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False)
 
@@ -14,3 +15,9 @@ def canonical_json(value: object) -> str:
 def digest_of(value: object) -> str:
     """Return the SHA-256 of a value's canonical JSON, in lowercase hexadecimal."""
     return hashlib.sha256(canonical_json(value).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    """Return the SHA-256 of a file's content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

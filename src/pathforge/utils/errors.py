@@ -31,6 +31,10 @@ class SlideError(PathForgeError):
     """One slide, or its artifact, cannot be used. The others are unaffected."""
 
 
+class DiskFullError(PathForgeError, OSError):
+    """Nothing more can be stored, so the run stops."""
+
+
 class Problems:
     """Gathers problems, so that the user hears of all of them at once."""
 
@@ -71,5 +75,7 @@ def some_of(names: Sequence[str], limit: int = 5) -> str:
 
 def cause_of(error: BaseException) -> str:
     """Describe an error on one line, naming its type unless it is written for users."""
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.strerror}: {error.filename}"
     text = " ".join(str(error).split())
     return text if isinstance(error, PathForgeError) else f"{type(error).__name__}: {text}"

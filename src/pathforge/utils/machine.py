@@ -3,7 +3,9 @@
 import ctypes
 import os
 import sys
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 
 def usable_cores() -> int:
@@ -16,6 +18,14 @@ def usable_cores() -> int:
 def thread_limits(threads: int) -> dict[str, str]:
     """Return the environment that holds a new process's numerical libraries to some threads."""
     return {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
+
+
+@cache
+def cpu_has_bfloat16() -> bool:
+    """Tell whether Linux lists the instructions, without which bfloat16 is slower than float32."""
+    with suppress(OSError):
+        return "bf16" in Path("/proc/cpuinfo").read_text()
+    return False
 
 
 @cache

@@ -75,6 +75,15 @@ def load_cohort(config: Config, problems: Problems) -> Cohort:
         with problems.collecting(f"{table.name}, line {table.lines[row][0]}: "):
             if wsi := rows.read(row, dataset.config):
                 dataset.samples.append(wsi)
+    for dataset in datasets:
+        lacking = [wsi.slide for wsi in dataset.samples if wsi.regions_path is None]
+        folder = dataset.config.tissue_annotations_dir
+        if lacking and folder and folder.is_dir() and not dataset.config.allow_unannotated:
+            problems.add(
+                f"{folder} has no GeoJSON for {some_of(lacking)}. If only some slides have drawn "
+                "regions, a model can learn which. Add the files, or set allow_unannotated: true "
+                f"for dataset {dataset.name} to detect the tissue of these."
+            )
     return cohort
 
 

@@ -1,13 +1,13 @@
 """Intervals, comparisons and selection correction, all from resamples of patients."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pathforge.core.evaluation.base import Floats, Metric, Predictions, ratio
+from pathforge.core.evaluation.base import Floats, Metric, Predictions, ratio, sign_of
 
 RESAMPLES = 2000
 _CONFIDENCE = 0.95
@@ -86,9 +86,20 @@ class PatientBootstrap:
         return np.concatenate(parts)
 
     def estimate(self, metric: Metric, predictions: Predictions) -> Estimate:
-        """Return a score with its interval."""
+        """Return a score with its interval.
+
+        A perfect score is perfect in every resample, however few the patients. Its lower end is
+        then Clopper and Pearson's for as many successes as the rarest outcome has patients.
+        """
         scores = self.scores(metric, predictions)
-        return Estimate.of(scores[0], scores[1:])
+        estimate = Estimate.of(scores[0], scores[1:])
+        if sign_of(metric) < 0 or not np.allclose([estimate.value, estimate.low], 1, 0, 1e-9):
+            return estimate
+        # Only survival has horizons. Its outcome is the event flag, and only events are ranked.
+        outcomes = predictions.target[:, 1 if len(predictions.horizons) else 0]
+        kinds = [1] if len(predictions.horizons) else np.unique(outcomes)
+        fewest = min(len(np.unique(self._patient_of[outcomes == kind])) for kind in kinds)
+        return replace(estimate, low=((1 - _CONFIDENCE) / 2) ** (1 / max(1, fewest)))
 
 
 def compare_all(scores: Floats) -> list[Difference]:

@@ -1,6 +1,5 @@
 """Feature files of TRIDENT, CLAM and STAMP, and plain arrays."""
 
-import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +9,9 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from pathforge.utils.errors import SlideError, cause_of
+from pathforge.core.io.tensors import load_tensors
+from pathforge.utils.errors import PathForgeError, SlideError, cause_of
+from pathforge.utils.limits import SLIDE_TILES
 
 FEATURE_SUFFIXES = ".h5", ".hdf5", ".pt", ".pth", ".npy", ".npz"
 _MPP_AT_1X = 10.0
@@ -47,11 +48,9 @@ def read_foreign(path: Path, patches: Path | None = None) -> ForeignFeatures:
                 found = _trident(found, attributes)
             elif patches:
                 found = _with_patches(found, *_read_arrays(patches))
-    except pickle.UnpicklingError as error:
-        raise SlideError(
-            f"{path.name} is not plain tensors, and code in it is never run."
-        ) from error
-    except (OSError, ValueError, LookupError, RuntimeError, EOFError, TypeError) as error:
+    except PathForgeError:
+        raise
+    except Exception as error:  # Each format's parser has errors of its own.
         raise SlideError(f"{path.name} cannot be read as features ({cause_of(error)}).") from error
     if found.corners is not None and found.corners.shape != (len(found.features), 2):
         raise SlideError(
@@ -69,13 +68,14 @@ def _read_arrays(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
         with np.load(path) as archive:
             return dict(archive), {}
     if suffix in (".pt", ".pth"):
-        import torch
-
-        held = torch.load(path, map_location="cpu", weights_only=True)
+        held = load_tensors(path)
         items = held.items() if isinstance(held, dict) else [("features", held)]
-        return {k: v.detach().float().numpy() for k, v in items if torch.is_tensor(v)}, {}
+        return {k: v.detach().float().numpy() for k, v in items if hasattr(v, "detach")}, {}
     with h5py.File(path, "r", locking=False) as file:
-        arrays = {name: file[name][()] for name in ("features", "feats", "coords") if name in file}
+        stored = {name: file[name] for name in ("features", "feats", "coords") if name in file}
+        for dataset in stored.values():  # Compressed, it may be far larger than its file.
+            SLIDE_TILES.check(max(dataset.shape, default=0), path.name, SlideError)
+        arrays = {name: dataset[()] for name, dataset in stored.items()}
         return arrays, {**file.attrs, **(file["coords"].attrs if "coords" in file else {})}
 
 
@@ -90,6 +90,7 @@ def _plain(arrays: Mapping[str, NDArray[Any]]) -> ForeignFeatures:
         return ForeignFeatures(source="array", features=features[None])
     if features.ndim != 2 or not features.shape[1] or features.dtype.kind not in "fiu":
         raise ValueError(f"expected numbers of shape (tiles, width), not {features.shape}")
+    SLIDE_TILES.check(len(features), "It", ValueError)
     corners = np.asarray(arrays["coords"], np.float64) if "coords" in arrays else None
     if corners is not None and not corners.size:
         corners = corners.reshape(0, 2)

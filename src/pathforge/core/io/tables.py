@@ -6,11 +6,13 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
 from python_calamine import CalamineError, CalamineWorkbook
 
+from pathforge.utils import limits
 from pathforge.utils.errors import InputError, some_of, suggestion
-from pathforge.utils.files import read_text, replacing, write_text
+from pathforge.utils.files import read_bytes, read_text, replacing, write_text
 
 Line = tuple[int, list[str]]
 _RawGrid = list[tuple[int, Sequence[object]]]
@@ -148,7 +150,9 @@ def _no_column(table: str, column: str, header: Sequence[str], setting: str) -> 
 
 
 def _read_delimited(path: Path) -> dict[str, _RawGrid]:
-    text = read_text(path)
+    text = read_text(path, limits.TABLE_BYTES)
+    limits.TABLE_ROWS.check(max(map(text.count, "\r\n")), path.name)
+    limits.TABLE_CELLS.check(max(map(text.count, _DELIMITERS)), path.name)
 
     def parse(delimiter: str, *, strict: bool) -> _RawGrid:
         lines = io.StringIO(text, newline="")
@@ -161,6 +165,8 @@ def _read_delimited(path: Path) -> dict[str, _RawGrid]:
             raise InputError(
                 f"{path.name}, line {line}: a quote is left open ({error})."
             ) from error
+        width = max((len(row) for _, row in grid), default=0)
+        limits.TABLE_CELLS.check(len(grid) * width, path.name)
         return grid
 
     grids = {delimiter: parse(delimiter, strict=False) for delimiter in _DELIMITERS}
@@ -172,18 +178,25 @@ def _read_delimited(path: Path) -> dict[str, _RawGrid]:
 
 
 def _read_sheets(path: Path, sheet: str | None) -> dict[str, _RawGrid]:
+    content, cells = io.BytesIO(read_bytes(path, limits.TABLE_BYTES)), 0
+    grids: dict[str, _RawGrid] = {}
     try:
+        parts = ZipFile(content).infolist() if is_zipfile(content) else []
+        limits.WORKBOOK_BYTES.check(sum(part.file_size for part in parts), path.name)
         with CalamineWorkbook.from_path(path) as workbook:
-            names = [n for n in workbook.sheet_names if sheet is None or folded(n) == folded(sheet)]
-            if not names:
+            for name in workbook.sheet_names:
+                if sheet is None or folded(name) == folded(sheet):
+                    found = workbook.get_sheet_by_name(name)
+                    last_row, last_column = found.end or (0, 0)
+                    cells += (last_row + 1) * (last_column + 1)
+                    limits.TABLE_CELLS.check(cells, path.name)
+                    grids[name] = list(enumerate(found.to_python(False), 1))
+            if not grids:
                 known = some_of(workbook.sheet_names, 12)
                 raise InputError(f"{path.name} has no sheet {sheet!r}, only {known}.")
-            return {
-                name: list(enumerate(workbook.get_sheet_by_name(name).to_python(False), 1))
-                for name in names
-            }
-    except (OSError, CalamineError) as error:
+    except (OSError, BadZipFile, CalamineError) as error:
         raise InputError(f"Cannot read {path} as a workbook: {error}.") from error
+    return grids
 
 
 def _text(value: object) -> str:

@@ -7,11 +7,23 @@ from torch.nn.utils.rnn import pad_sequence
 ATTENTION_HEADS = 4
 
 
+class _ReluDropout(nn.Dropout):
+    """On a CPU, one mask from 16-bit draws takes a third of the time of torch's two layers."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and self.p and input.is_cpu):
+            return super().forward(input.relu_())
+        words = torch.empty(input.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.uint16)[: input.numel()].view(input.shape).float()
+        is_kept = draws.ge_(self.p * 2**16).mul_(input.detach()).gt_(0)
+        return input * is_kept.mul_(1 / (1 - self.p))
+
+
 def embedding(input_dim: int, z_dim: int, dropout_p: float, layers: int = 1) -> nn.Sequential:
     """Return the layers that take tile features to a model's own width."""
     stack = nn.Sequential()
     for width in [input_dim, *[z_dim] * (layers - 1)]:
-        stack.extend([nn.Linear(width, z_dim), nn.ReLU(inplace=True), nn.Dropout(dropout_p)])
+        stack.extend([nn.Linear(width, z_dim), _ReluDropout(dropout_p)])
     return stack
 
 

@@ -1,18 +1,14 @@
 """The contract of a slide processor."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict
+from collections.abc import Callable, Generator, Sequence
 
 from pathforge.config import EncoderChoice, SlideProcessingConfig
 from pathforge.core.encoder_base import EncoderBase
 from pathforge.core.io.h5.values import Json
-from pathforge.core.io.slides import Resolution, Slide, open_slide, resolve_mpp, slide_digest
 from pathforge.core.slide_processing.inspection import ensure_budget, inspect_header
 from pathforge.core.slide_processing.jobs import BagJob, SlideJob, SlideResult
 from pathforge.core.slide_processing.views import USUAL_VIEW, View
-from pathforge.utils.errors import SlideError
 from pathforge.utils.progress import Advance
 from pathforge.utils.stopwatch import Stopwatch
 
@@ -46,25 +42,3 @@ class SlideProcessorBase(ABC):
     @abstractmethod
     def run(self, jobs: Sequence[SlideJob], advance: Advance) -> Generator[SlideResult, None, None]:
         """Yield each job's result in order, even a failure, and advance by one for each."""
-
-
-@contextmanager
-def verified_slide(result: SlideResult) -> Iterator[tuple[Slide, Resolution]]:
-    """Open a job's slide and record it, checking that it is the expected one throughout."""
-    job = result.job
-    with open_slide(job.slide_path) as slide:
-        resolution = resolve_mpp(slide, job.fallback_mpp)
-        result.record = {
-            "digest": slide_digest(job.slide_path),
-            "level_sizes": [list(size) for size in slide.level_sizes],
-            "bounds_origin": list(slide.bounds_origin),
-            **asdict(resolution),
-        }
-        for key in ("digest", "level_sizes"):
-            if job.expected and job.expected[key] != result.record[key]:
-                raise SlideError(
-                    f"The slide's {key} is not the one that its tiles were planned on."
-                )
-        yield slide, resolution
-    if slide_digest(job.slide_path) != result.record["digest"]:
-        raise SlideError("The slide file changed while it was being read. Run again.")

@@ -16,8 +16,8 @@ BATCHES_AHEAD = 2
 _MEGABYTE = 1 << 20
 # Enough for the blocks that two rows of partitions share, on a slide 100,000 pixels wide.
 _USEFUL_CACHE_BYTES = 128 * _MEGABYTE
-# Stain normalisers hold several float64 copies of a tile.
-_STAIN_BYTES_PER_PIXEL = 160
+# Stain normalisers hold several float32 copies of a tile.
+_STAIN_BYTES_PER_PIXEL = 80
 
 
 class BudgetError(InputError):
@@ -37,6 +37,11 @@ class Admission:
 
     policy: TilePolicy
     cache_bytes: int
+
+    def batches(self, tiles: int) -> list[range]:
+        """Split stored tiles, which come with no plan, by the rule that a plan applies."""
+        size = self.policy.max_inflight_tiles
+        return [range(start, min(start + size, tiles)) for start in range(0, tiles, size)]
 
     @property
     def spare_mb(self) -> int:

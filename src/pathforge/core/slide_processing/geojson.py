@@ -12,6 +12,7 @@ from pathforge.core.io.slides import Slide
 from pathforge.core.slide_processing.regions import Regions, Shapes
 from pathforge.utils.errors import InputError, SlideError, cause_of
 from pathforge.utils.files import read_text
+from pathforge.utils.limits import REGIONS_BYTES
 
 
 def read_regions(path: Path, slide: Slide) -> Regions:
@@ -19,11 +20,14 @@ def read_regions(path: Path, slide: Slide) -> Regions:
     tissue: list[Polygon] = []
     excluded: list[Polygon] = []
     try:
-        for rings, is_ignored in _polygons(json.loads(read_text(path)), is_ignored=False):
+        content = json.loads(read_text(path, REGIONS_BYTES))
+        for rings, is_ignored in _polygons(content, is_ignored=False):
             # QuPath crops a slide to its scanned area, and counts from that corner.
             polygon = [_closed(ring) + slide.bounds_origin for ring in rings]
             (excluded if is_ignored else tissue).extend([polygon] if polygon else [])
-    except (InputError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except InputError as error:
+        raise SlideError(str(error)) from error
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise SlideError(f"{path.name} is not valid GeoJSON ({cause_of(error)}).") from error
     if not tissue:
         raise SlideError(f"{path.name} holds no polygon to tile. Remove it to detect the tissue.")

@@ -10,6 +10,7 @@ from pathforge.core.io.slides import Slide
 from pathforge.core.slide_processing.jobs import Tiling
 from pathforge.planner import MAX_TILE_SIDE, PyramidLevel
 from pathforge.utils.errors import SlideError
+from pathforge.utils.limits import SLIDE_TILES
 
 # Scanners' nominal resolutions differ by this much, so a slightly coarser source still serves.
 MPP_TOLERANCE = 1.1
@@ -52,7 +53,9 @@ def choose_geometry(slide: Slide, mpp: float, tiling: Tiling) -> Geometry:
             f"A tile would span {read_px} pixels of the nearest level, and the limit is "
             f"{MAX_TILE_SIDE}. Lower tile_px or tile_mpp."
         )
-    return Geometry(fine_enough[-1], read_px, max(1, round(tiling.stride_px * zoom)))
+    level, step_px = fine_enough[-1], max(1, round(tiling.stride_px * zoom))
+    SLIDE_TILES.check(level.width * level.height / step_px**2, "The slide", SlideError)
+    return Geometry(level, read_px, step_px)
 
 
 def stored_geometry(slide: Slide, mpp: float, tiling: Tiling, coords: Coords) -> Geometry:

@@ -13,7 +13,7 @@ from pathforge.config import ColorNorm, EncoderChoice
 from pathforge.core.io.h5 import Coords, FeatureSpool
 from pathforge.core.io.h5.values import Json
 from pathforge.core.slide_processing.regions import Regions
-from pathforge.utils.errors import cause_of
+from pathforge.utils.errors import DiskFullError, cause_of
 
 logger = logging.getLogger(__name__)
 
@@ -76,6 +76,8 @@ class _Fallible(ABC):
         """Record whatever the block raises, since one slide never stops the others."""
         try:
             yield
+        except DiskFullError:
+            raise
         except Exception as error:
             logger.debug("A slide failed", exc_info=True)
             self.fail(cause_of(error))

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
@@ -18,11 +17,10 @@ from pathforge.core.io.h5 import FeatureSpool
 from pathforge.core.io.h5.values import Json
 from pathforge.core.io.slides import Pixels
 from pathforge.core.io.slides.opening import entry_file
-from pathforge.core.slide_processing.base import EncoderLoader, SlideProcessorBase, verified_slide
-from pathforge.core.slide_processing.budget import reading_threads
+from pathforge.core.slide_processing.base import EncoderLoader, SlideProcessorBase
 from pathforge.core.slide_processing.geometry import Geometry
 from pathforge.core.slide_processing.jobs import BagResult, SlideJob, SlideResult
-from pathforge.core.slide_processing.source import TileSource, picture_bag, plan_bag
+from pathforge.core.slide_processing.source import TileSource, open_job, picture_bag, plan_bag
 from pathforge.core.slide_processing.stains import normalise_stain
 from pathforge.utils.errors import InputError, cause_of
 from pathforge.utils.machine import cuda_device_count
@@ -57,26 +55,22 @@ class LazySlideProcessor(SlideProcessorBase):
         return self._models[choice][1], {"device": self._device, "precision": precision}
 
     def run(self, jobs: Sequence[SlideJob], advance: Advance) -> Generator[SlideResult, None, None]:
-        with ThreadPoolExecutor(reading_threads(self.settings)) as pool:
-            for job in jobs:
-                result = SlideResult.start(job)
-                with result.failing(), verified_slide(result) as (slide, resolution):
-                    source = TileSource(
-                        slide, resolution.mpp, self.settings, pool, job.regions_path
-                    )
-                    for bag in result.bags:
-                        with bag.failing():
-                            with self.stopwatch.timing("planning"):
-                                geometry, admission, _ = plan_bag(
-                                    source, result, bag, self.views(bag.job)
-                                )
-                                picture_bag(source, result, bag, geometry)
-                            with self.stopwatch.timing("LazySlide"):
-                                self._encode(
-                                    job, bag, geometry, admission.policy.max_inflight_tiles
-                                )
-                advance(1)
-                yield result
+        for job in jobs:
+            result = SlideResult.start(job)
+            with result.failing(), open_job(job, self.settings) as source:
+                result.record = source.record
+                for bag in result.bags:
+                    with bag.failing():
+                        self._process(source, result, bag)
+            advance(1)
+            yield result
+
+    def _process(self, source: TileSource, result: SlideResult, bag: BagResult) -> None:
+        with self.stopwatch.timing("planning"):
+            geometry, admission, _ = plan_bag(source, result, bag, self.views(bag.job))
+            picture_bag(source, result, bag, geometry)
+        with self.stopwatch.timing("LazySlide"):
+            self._encode(result.job, bag, geometry, admission.policy.max_inflight_tiles)
 
     def _encode(self, job: SlideJob, bag: BagResult, geometry: Geometry, batch_size: int) -> None:
         for feature_set in bag.job.feature_sets:

@@ -2,20 +2,20 @@
 
 import logging
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import closing
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import zip_longest
 
 import numpy as np
 
-from pathforge.config import EncoderChoice
+from pathforge.config import EncoderChoice, SlideProcessingConfig
 from pathforge.core.io.h5 import FeatureSpool
 from pathforge.core.io.h5.values import Json
 from pathforge.core.io.slides import Pixels
-from pathforge.core.slide_processing.base import SlideProcessorBase, verified_slide
-from pathforge.core.slide_processing.budget import BATCHES_AHEAD, Admission, reading_threads
+from pathforge.core.slide_processing.base import SlideProcessorBase
+from pathforge.core.slide_processing.budget import BATCHES_AHEAD, Admission
 from pathforge.core.slide_processing.geometry import Geometry
 from pathforge.core.slide_processing.jobs import (
     BagJob,
@@ -24,10 +24,9 @@ from pathforge.core.slide_processing.jobs import (
     SlideJob,
     SlideResult,
 )
-from pathforge.core.slide_processing.lookahead import Lookahead
-from pathforge.core.slide_processing.source import TileSource, picture_bag, plan_bag
+from pathforge.core.slide_processing.source import TileSource, open_job, picture_bag, plan_bag
 from pathforge.core.slide_processing.views import View, prepare_views
-from pathforge.utils.errors import SlideError, cause_of
+from pathforge.utils.errors import DiskFullError, SlideError, cause_of
 from pathforge.utils.prefetch import prefetch
 from pathforge.utils.progress import Advance
 
@@ -43,19 +42,45 @@ class _Batch:
     share_of_slide: float
 
 
+@dataclass
+class _Lookahead:
+    """Hashes the next slide and finds its tissue meanwhile, so that no encoder waits for that."""
+
+    settings: SlideProcessingConfig
+    thread: Executor
+    _next: Future[TileSource | None] | None = None
+
+    def start(self, job: SlideJob, beside: Admission) -> None:
+        """Begin on a job, within the budget that another's tiles leave."""
+        settings = self.settings.model_copy(update={"memory_budget_mb": beside.spare_mb})
+
+        def look() -> TileSource | None:
+            with open_job(job, settings) as source:
+                plans_tiles = not all(bag.reuses_coords for bag in job.bags)
+                return source if plans_tiles and source.regions else None
+
+        self._next = self.thread.submit(look)
+
+    def take(self) -> TileSource | None:
+        """Wait for the closed source. If it failed, the slide's own turn will show why."""
+        future, self._next = self._next, None
+        return future.result() if future and not future.exception() else None
+
+
 class NativeProcessor(SlideProcessorBase):
     """Decodes each tile once for all encoders, within the plan's admitted batches."""
 
     def describe_encoder(self, choice: EncoderChoice) -> tuple[Json, Json]:
         encoder = self.load_encoder(choice)
         precision = encoder.precision(self.settings.feature_extraction.amp)
-        return asdict(encoder.recipe), {"device": encoder.device, "precision": precision}
+        provenance: Json = {"device": encoder.device, "precision": precision}
+        if choice.is_plugin:  # Its code can change while its weights stay.
+            with suppress(Exception):  # Then it will fail on the slides too, and say why.
+                provenance["probe"] = encoder.probe
+        return asdict(encoder.recipe), provenance
 
     def run(self, jobs: Sequence[SlideJob], advance: Advance) -> Generator[SlideResult, None, None]:
-        with (
-            ThreadPoolExecutor(reading_threads(self.settings), "pathforge-read") as pool,
-            closing(prefetch(self._read_all(jobs, pool), BATCHES_AHEAD)) as events,
-        ):
+        with closing(prefetch(self._read_all(jobs), BATCHES_AHEAD)) as events:
             share = 0.0
             for event in self.stopwatch.timed("waiting for tiles", events):
                 if isinstance(event, _Batch):
@@ -69,31 +94,29 @@ class NativeProcessor(SlideProcessorBase):
                     yield event
 
     def _view(self, feature_set: FeatureSet) -> View:
-        preprocessing = self.load_encoder(feature_set.encoder).recipe.preprocessing
-        return View.of(preprocessing, feature_set.color_norm)
+        return View.of(self.load_encoder(feature_set.encoder), feature_set.color_norm)
 
     def views(self, bag: BagJob) -> list[View]:
         return list(dict.fromkeys(map(self._view, bag.feature_sets)))
 
-    def _read_all(
-        self, jobs: Sequence[SlideJob], pool: Executor
-    ) -> Generator[_Batch | SlideResult, None, None]:
+    def _read_all(self, jobs: Sequence[SlideJob]) -> Generator[_Batch | SlideResult, None, None]:
         with ThreadPoolExecutor(1, "pathforge-ahead") as thread:
-            ahead = Lookahead(self.settings, thread, pool)
+            ahead = _Lookahead(self.settings, thread)
             for job, following in zip_longest(jobs, jobs[1:]):
                 result = SlideResult.start(job)
                 with result.failing():
-                    batches = self._read_slide(result, pool, ahead, following)
+                    batches = self._read_slide(result, ahead, following)
                     yield from self.stopwatch.timed("reading", batches)
                 yield result
 
     def _read_slide(
-        self, result: SlideResult, pool: Executor, ahead: Lookahead, following: SlideJob | None
+        self, result: SlideResult, ahead: _Lookahead, following: SlideJob | None
     ) -> Iterator[_Batch]:
-        ahead.wait()
-        with verified_slide(result) as (slide, resolution):
-            source = TileSource(slide, resolution.mpp, self.settings, pool, result.job.regions_path)
-            ahead.hand_over(result, source)
+        seen = ahead.take()
+        with open_job(result.job, self.settings) as source:
+            result.record = source.record
+            if seen and seen.record == source.record:
+                source.overview, source.regions = seen.overview, seen.regions
             for bag in result.bags:
                 with bag.failing():
                     plan = plan_bag(source, result, bag, self.views(bag.job))
@@ -147,6 +170,8 @@ class NativeProcessor(SlideProcessorBase):
                 try:
                     encoder = self.load_encoder(feature_set.encoder)
                     spool.append(encoder.encode(batch.inputs[self._view(feature_set)], amp=amp))
+                except DiskFullError:
+                    raise
                 except Exception as error:  # The encoder may be the user's own code.
                     logger.debug("Encoding with %s failed", feature_set.name, exc_info=True)
                     batch.bag.errors[feature_set] = cause_of(error)

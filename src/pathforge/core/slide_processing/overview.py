@@ -53,7 +53,7 @@ def overview_window_px(factor: int) -> int:
     return factor * max(1, _WINDOW_PX // factor)
 
 
-def read_overview(
+def build_overview(
     slide: Slide, mpp: float, pool: Executor, capacity_bytes: int, *, to_srgb: bool
 ) -> Overview:
     """Build the overview from the pyramid itself, in bounded memory whatever levels there are."""

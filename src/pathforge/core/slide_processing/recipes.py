@@ -1,20 +1,26 @@
 """What stored work was made with, and how that differs from what is asked for now."""
 
 import json
+from math import dist, hypot
+from operator import eq
 from pathlib import Path
+from typing import Any
 
 from pathforge.config import SlideProcessingConfig
 from pathforge.core.io.h5 import StoredTiling
 from pathforge.core.io.h5.values import Json
 from pathforge.core.slide_processing.jobs import FeatureSet, Tiling
+from pathforge.utils.cache import content_digest
 from pathforge.utils.digests import canonical_json
-from pathforge.utils.files import content_digest
 
 _UNPRINTABLE = {
     "tissue_annotations": "other regions from tissue_annotations_dir",
     "weights_digest": "other encoder weights",
     "preprocessing": "other preprocessing",
+    "probe": "other code in the encoder",
 }
+# Well above what devices differ by.
+_PROBE_TOLERANCE = 0.01
 
 
 def tiling_recipe(
@@ -44,6 +50,11 @@ def feature_identity(
     )
 
 
+def identity_of(recipe: Json) -> Json:
+    """Return a recipe's identity, with the probe of a user's own encoder."""
+    return {**recipe["identity"], "probe": recipe.get("probe")}
+
+
 def tiling_conflict(
     stored: StoredTiling, wanted: Json, settings: SlideProcessingConfig
 ) -> str | None:
@@ -60,8 +71,14 @@ def tiling_conflict(
 
 def difference(stored: Json, wanted: Json) -> str | None:
     """Describe the first setting in which a stored recipe departs from the wanted one."""
-    for key, value in sorted(wanted.items(), key=lambda item: item[0] not in _UNPRINTABLE):
-        if stored.get(key) != value:
+    # Any other difference changes the probe too, and says more.
+    for key in sorted(wanted, key=lambda key: (key == "probe", key not in _UNPRINTABLE)):
+        value = wanted[key]
+        if not (_probes_agree if key == "probe" else eq)(stored.get(key), value):
             spelled = f"{key} {json.dumps(stored.get(key))}, not {json.dumps(value)}"
             return _UNPRINTABLE.get(key, spelled)
     return None
+
+
+def _probes_agree(one: Any, other: Any) -> bool:
+    return not (one and other) or dist(one, other) <= _PROBE_TOLERANCE * hypot(*other)

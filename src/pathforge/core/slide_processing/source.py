@@ -1,8 +1,9 @@
 """An open slide with the settings under which it is planned and read."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -12,7 +13,15 @@ import numpy as np
 
 from pathforge.config import SlideProcessingConfig
 from pathforge.core.io.h5 import Coords, FileHandleH5, read_coords
-from pathforge.core.io.slides import Pixels, Slide, WindowReader
+from pathforge.core.io.h5.values import Json
+from pathforge.core.io.slides import (
+    Pixels,
+    Slide,
+    WindowReader,
+    open_slide,
+    resolve_mpp,
+    slide_digest,
+)
 from pathforge.core.slide_processing.budget import (
     Admission,
     admit_overview,
@@ -25,22 +34,27 @@ from pathforge.core.slide_processing.geometry import (
     choose_geometry,
     stored_geometry,
 )
-from pathforge.core.slide_processing.jobs import BagResult, SlideResult
-from pathforge.core.slide_processing.overview import Overview, draw_tiles, read_overview
+from pathforge.core.slide_processing.jobs import BagResult, SlideJob, SlideResult
+from pathforge.core.slide_processing.overview import Overview, build_overview, draw_tiles
 from pathforge.core.slide_processing.regions import Regions
 from pathforge.core.slide_processing.segmentation import find_regions
 from pathforge.core.slide_processing.tiling import Partition, plan_partitions
 from pathforge.core.slide_processing.views import View
+from pathforge.utils.errors import SlideError
 
 T = TypeVar("T")
 
 
 @dataclass
 class TileSource:
-    """The steps that extraction, plan audits and tile export share. Each is done once, if asked."""
+    """The steps that extraction, plan audits and tile export share. Each is done once, if asked.
+
+    ``record`` describes the slide for its artifact.
+    """
 
     slide: Slide
     mpp: float
+    record: Json
     settings: SlideProcessingConfig
     pool: Executor
     regions_path: Path | None = None
@@ -50,7 +64,7 @@ class TileSource:
         """The whole scan, small."""
         capacity_bytes = admit_overview(self.slide, self.mpp, self.settings)
         to_srgb = self.settings.apply_icc_profile
-        return read_overview(self.slide, self.mpp, self.pool, capacity_bytes, to_srgb=to_srgb)
+        return build_overview(self.slide, self.mpp, self.pool, capacity_bytes, to_srgb=to_srgb)
 
     @cached_property
     def regions(self) -> Regions:
@@ -62,11 +76,9 @@ class TileSource:
         """Fit the reading of these views into the budget."""
         return admit_tiles(self.slide, geometry, self.settings, tile_px, views)
 
-    def partitions(
-        self, digest: str, geometry: Geometry, admission: Admission
-    ) -> Iterator[Partition]:
+    def partitions(self, geometry: Geometry, admission: Admission) -> Iterator[Partition]:
         """Yield the plans. A specimen too small for the default threshold still gets its tiles."""
-        plan = partial(plan_partitions, digest, geometry, regions=self.regions)
+        plan = partial(plan_partitions, self.record["digest"], geometry, regions=self.regions)
         policy = admission.policy
         may_lower = self.settings.min_tissue_percent is None and self.regions.tissue.polygons
         if may_lower and not any(part.plan.selected_tiles for part in plan(policy)):
@@ -100,16 +112,45 @@ class TileSource:
         self, geometry: Geometry, coords: Coords, side_px: int, finish: Callable[[Pixels], T]
     ) -> Iterator[tuple[range, list[T | None]]]:
         """Yield batches of rows with their windows, which ``finish`` reduces to ``side_px``."""
-        admission = self.admit(geometry, side_px, [View(None, side_px, side_px, "bilinear")])
+        admission = self.admit(geometry, side_px, [View(side_px, side_px)])
         reader = self.reader(geometry, admission, coords)
-        for batch in admitted_batches(len(coords), admission):
+        for batch in admission.batches(len(coords)):
             yield batch, reader.read(batch, finish)
 
 
-def admitted_batches(tiles: int, admission: Admission) -> Iterator[range]:
-    """Split stored tiles, which come with no plan, by the rule that a plan applies."""
-    size = admission.policy.max_inflight_tiles
-    return (range(start, min(start + size, tiles)) for start in range(0, tiles, size))
+@contextmanager
+def open_source(
+    path: Path,
+    settings: SlideProcessingConfig,
+    fallback_mpp: float | None = None,
+    regions_path: Path | None = None,
+    expected: Json | None = None,
+) -> Iterator[TileSource]:
+    """Open a slide, checking throughout that it is the one that ``expected`` records."""
+    with (
+        open_slide(path) as slide,
+        ThreadPoolExecutor(reading_threads(settings), "pathforge-read") as pool,
+    ):
+        resolution = resolve_mpp(slide, fallback_mpp)
+        record: Json = {
+            "digest": slide_digest(path),
+            "level_sizes": [list(size) for size in slide.level_sizes],
+            "bounds_origin": list(slide.bounds_origin),
+            **asdict(resolution),
+        }
+        for key in ("digest", "level_sizes"):
+            if expected and expected[key] != record[key]:
+                raise SlideError(
+                    f"The slide's {key} is not the one that its tiles were planned on."
+                )
+        yield TileSource(slide, resolution.mpp, record, settings, pool, regions_path)
+    if slide_digest(path) != record["digest"]:
+        raise SlideError("The slide file changed while it was being read. Run again.")
+
+
+def open_job(job: SlideJob, settings: SlideProcessingConfig) -> AbstractContextManager[TileSource]:
+    """Open a job's slide."""
+    return open_source(job.slide_path, settings, job.fallback_mpp, job.regions_path, job.expected)
 
 
 def plan_bag(
@@ -122,12 +163,11 @@ def plan_bag(
             bag.coords = read_coords(handle, tiling.id)
         geometry = stored_geometry(source.slide, source.mpp, tiling, bag.coords)
         admission = source.admit(geometry, tiling.tile_px, views)
-        return geometry, admission, list(admitted_batches(len(bag.coords), admission))
+        return geometry, admission, admission.batches(len(bag.coords))
     geometry = choose_geometry(source.slide, source.mpp, tiling)
     admission = source.admit(geometry, tiling.tile_px, views)
     batches: list[Coords] = []
-    digest = result.record["digest"]
-    for partition in source.partitions(digest, geometry, admission):
+    for partition in source.partitions(geometry, admission):
         bag.plan_digests.append(partition.plan.digest)
         batches.extend(partition.batches())
     bag.coords = np.concatenate([bag.coords, *batches])

@@ -1,9 +1,6 @@
 """Stored tiles as PNG files."""
 
 import hashlib
-import shutil
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from pathlib import Path
 
@@ -12,14 +9,13 @@ from PIL import Image
 from pathforge.config import SlideProcessingConfig
 from pathforge.core.io.h5 import FileHandleH5, read_coords, read_inventory
 from pathforge.core.io.slides import Pixels
-from pathforge.core.slide_processing.base import verified_slide
-from pathforge.core.slide_processing.budget import reading_threads
 from pathforge.core.slide_processing.geometry import stored_geometry
-from pathforge.core.slide_processing.jobs import SlideJob, SlideResult, Tiling
+from pathforge.core.slide_processing.jobs import Tiling
 from pathforge.core.slide_processing.resampling import tile_of
-from pathforge.core.slide_processing.source import TileSource
+from pathforge.core.slide_processing.source import open_source
 from pathforge.utils.digests import digest_of
 from pathforge.utils.errors import SlideError
+from pathforge.utils.files import replacing_folder
 
 _MARK = ".tiles"
 
@@ -50,27 +46,14 @@ def save_tile_images(
         Image.fromarray(tile_of(window, tiling.tile_px)).save(buffer, "png", compress_level=1)
         return buffer.getvalue()
 
-    job = SlideJob(
-        slide_path=slide_path,
-        artifact_path=artifact_path,
-        bags=(),
-        fallback_mpp=fallback_mpp,
-        expected=record,
-    )
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
-        (draft := Path(scratch) / "tiles").mkdir()
-        with (
-            verified_slide(SlideResult.start(job)) as (slide, resolution),
-            ThreadPoolExecutor(reading_threads(settings)) as pool,
-        ):
-            source = TileSource(slide, resolution.mpp, settings, pool)
-            geometry = stored_geometry(slide, resolution.mpp, tiling, coords)
-            for batch, pngs in source.read_stored(geometry, coords, tiling.tile_px, as_png):
-                for (x, y), png in zip(coords[batch, :2], pngs, strict=True):
-                    if png is None:
-                        raise SlideError(f"The tile at {x}, {y} cannot be decoded.")
-                    (draft / f"{x}_{y}.png").write_bytes(png)
+    with (
+        replacing_folder(folder) as draft,
+        open_source(slide_path, settings, fallback_mpp, expected=record) as source,
+    ):
+        geometry = stored_geometry(source.slide, source.mpp, tiling, coords)
+        for batch, pngs in source.read_stored(geometry, coords, tiling.tile_px, as_png):
+            for (x, y), png in zip(coords[batch, :2], pngs, strict=True):
+                if png is None:
+                    raise SlideError(f"The tile at {x}, {y} cannot be decoded.")
+                (draft / f"{x}_{y}.png").write_bytes(png)
         (draft / _MARK).write_text(mark)
-        shutil.rmtree(folder, ignore_errors=True)
-        draft.rename(folder)

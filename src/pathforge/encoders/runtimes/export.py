@@ -7,20 +7,19 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from filelock import FileLock
 
 from pathforge.encoders.runtimes.onnx import GRAPH_NAME, INPUT_NAME, RECIPE_NAME, OnnxEncoder
 from pathforge.encoders.runtimes.torch import TorchEncoder
 from pathforge.utils.digests import canonical_json
 from pathforge.utils.files import write_text
+from pathforge.utils.locks import locked
 
 _MOST_RELATIVE_ERROR = 1e-3
 
 
 def export_graph(source: TorchEncoder, folder: Path) -> OnnxEncoder:
     """Write the graph, then its recipe, whose presence marks the export as finished."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "export.lock"):
+    with locked(folder / "export.lock"):
         if exported := OnnxEncoder.cached(folder):  # Another process was quicker.
             return exported
         (folder / RECIPE_NAME).unlink(missing_ok=True)

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -21,9 +20,9 @@ class OnnxEncoder(EncoderBase):
     """Each core encodes one tile at a time, which keeps activations in its own cache."""
 
     def __init__(self, folder: Path, recipe: EncoderRecipe) -> None:
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
 
+        onnxruntime.disable_telemetry_events()  # In case it was imported before PathForge.
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 3

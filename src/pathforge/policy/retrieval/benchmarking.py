@@ -15,7 +15,6 @@ from pathforge.core.datasets.agreement import agreeing_features, copied_slides
 from pathforge.core.datasets.annotations import load_cohort
 from pathforge.core.datasets.samples import Sample, without_slides
 from pathforge.core.evaluation.bootstrap import (
-    Estimate,
     PatientBootstrap,
     compare_all,
     selection_corrected,
@@ -217,12 +216,10 @@ class _Scorer:
                 advance(1)
         names = [[hit.sample_id for hit in hits] for hits in run.hits]
         run.judged = task.judge(queries, self._references, self._excluded, names, depth)
-        scores = {n: self._bootstrap.scores(m, run.judged) for n, m in study.metrics.items()}
-        run.estimates = {name: Estimate.of(s[0], s[1:]) for name, s in scores.items()}
-        run.resampled = scores[study.rank_by]
-        run.out_of_bag = self._bootstrap.scores(
-            study.metrics[study.rank_by], run.judged, left_out=True
-        )
+        bootstrap, ranking = self._bootstrap, study.metrics[study.rank_by]
+        run.estimates = {n: bootstrap.estimate(m, run.judged) for n, m in study.metrics.items()}
+        run.resampled = bootstrap.scores(ranking, run.judged)
+        run.out_of_bag = bootstrap.scores(ranking, run.judged, left_out=True)
         roles = [(s.name, s.role, task.label_of(s)) for s in study.samples]
         run.cohort_digest = digest_of([entries.digest, roles, [sorted(e) for e in self._excluded]])
         return run

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathforge.config import Config
 from pathforge.core.datasets.samples import Sample
 from pathforge.core.experiments.retrieval import RetrievalCombo
-from pathforge.execution import Failure, map_items, processes_for
-from pathforge.slide_retrieval.entries import EntryJob, EntryOutcome, store_entry
+from pathforge.execution import Failure, attempt, map_items, processes_for
+from pathforge.slide_retrieval.entries import EntryJob, EntryOutcome, current_entry, store_entry
+from pathforge.utils.files import ensure_writable
 from pathforge.utils.progress import progress
 
 # Fewer are done before a process has started.
@@ -53,22 +54,22 @@ def entry_jobs(config: Config, combo: RetrievalCombo, samples: Sequence[Sample])
 
 def store_entries(config: Config, jobs: Sequence[EntryJob]) -> list[EntryOutcome]:
     """Run the jobs, and return their outcomes in order. Only missing entries go to workers."""
-    outcomes = {}
+    outcomes: dict[EntryJob, EntryOutcome | Failure] = {}
     with progress("Representing", len(jobs)) as advance:
         for job in jobs:
-            if outcome := store_entry(job, computes=False):
+            if outcome := attempt(current_entry, job):
                 outcomes[job] = outcome
                 advance(1)
         missing = [job for job in jobs if job not in outcomes]
+        for folder in {job.path.parent for job in missing}:
+            ensure_writable(folder)
         code = [choice.entry for choice in {job.representation for job in missing}]
         processes = min(processes_for(config, code), len(missing) // _LEAST_ENTRIES_A_PROCESS)
         with closing(map_items(config, "aggregation", store_entry, missing, processes)) as results:
             for job, result in results:
-                assert result is not None
-                outcomes[job] = (
-                    EntryOutcome("failed", {}, result.cause)
-                    if isinstance(result, Failure)
-                    else result
-                )
+                outcomes[job] = result
                 advance(1)
-    return [outcomes[job] for job in jobs]
+    return [
+        EntryOutcome("failed", {}, outcome.cause) if isinstance(outcome, Failure) else outcome
+        for outcome in map(outcomes.__getitem__, jobs)
+    ]

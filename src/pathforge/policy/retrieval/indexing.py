@@ -197,11 +197,12 @@ def _refuse(index: SlideIndex, conflict: str | None) -> None:
 
 def _listed(folder: Path, sample: Sample, labels: list[str], source: str) -> IndexedSample:
     own = sorted({labels[wsi.row] for wsi in sample.slides if not is_missing(labels[wsi.row])})
+    levels = 3 if folder.name == DEFAULT_FOLDER else 2  # There it lies within a project.
     members = tuple(
         Member(
             w.slide,
-            str(portable(w.path, folder)) if w.path else None,
-            str(portable(w.artifact_path, folder)),
+            str(portable(w.path, folder, levels)) if w.path else None,
+            str(portable(w.artifact_path, folder, levels)),
         )
         for w in sample.slides
     )

@@ -24,6 +24,7 @@ from pathforge.slide_retrieval.index import IndexedSample, SlideIndex
 from pathforge.slide_retrieval.types import RetrievalRepresentation
 from pathforge.utils.errors import InputError, Problems, SlideError
 from pathforge.utils.registries import populate_dynamic_registries
+from pathforge.utils.terminal import Printable, text_table
 
 _COLUMNS = "rank", "sample", "score", "dataset", "patient", "label", "matching_tiles"
 
@@ -37,8 +38,8 @@ class Neighbour:
     matches: tuple[TileMatch, ...]
 
 
-@dataclass(frozen=True)
-class SearchResult:
+@dataclass(frozen=True, repr=False)
+class SearchResult(Printable):
     """The nearest samples, best first."""
 
     neighbours: list[Neighbour]
@@ -56,6 +57,9 @@ class SearchResult:
             rows.append(dict(zip(_COLUMNS, (*cells, " ".join(pairs)), strict=True)))
         return rows
 
+    def __str__(self) -> str:
+        return text_table(self.rows) if self.neighbours else "The index has no other sample."
+
     def write_csv(self, path: str | Path) -> None:
         """Write the rows."""
         write_table(Path(path), _COLUMNS, self.rows)
@@ -70,6 +74,7 @@ def search_index(
     exclude_patient: str | None = None,
     fallback_mpp: float | None = None,
     regions_dir: str | Path | None = None,
+    allow_unannotated: bool = False,
     encoder_options: Mapping[str, Any] | None = None,
     trust_imported_features: bool = False,
     plugins: Iterable[str] = (),
@@ -91,7 +96,12 @@ def search_index(
             if not features.identity:
                 raise InputError("The index holds imported features, so it cannot take raw slides.")
             config = loose_config(
-                features, encoder_options or {}, Path(scratch), fallback_mpp, regions_dir
+                features,
+                encoder_options or {},
+                Path(scratch),
+                fallback_mpp,
+                regions_dir,
+                allow_unannotated,
             )
             name = without_suffix(path.resolve().name, SLIDE_SUFFIXES)
             wsi = loose_slide(config.datasets[0], name, path)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from pathforge.adapters.optuna import RunningTrial, StudyStore, TrialRecord
 from pathforge.config import Config
@@ -21,6 +20,7 @@ from pathforge.policy.search.space import Params, SearchSpace
 from pathforge.utils.digests import digest_of
 from pathforge.utils.errors import InputError, PathForgeError, some_of
 from pathforge.utils.files import ensure_writable, folder_name, replacing
+from pathforge.utils.locks import locked
 
 logger = logging.getLogger(__name__)
 
@@ -135,7 +135,7 @@ class TrialRunner:
         """Extract a trial's features unless that is done, and return the slides that have none."""
         if (source := _source_of(config)) not in self.prepared:
             extractor = FeatureExtractionPolicy(config, overwrite=self.overwrite)
-            with FileLock(self.folder / f".{digest_of(source)[:16]}.lock"):
+            with locked(self.folder / f".{digest_of(source)[:16]}.lock"):
                 extraction = extractor.execute_for_cohort(
                     self.objective.cohort, self.objective.slides
                 )

@@ -99,14 +99,13 @@ class SearchSpace:
             grid.pop(key, None)
         return self._validated(settings)
 
-    @cached_property
-    def fixed_axes(self) -> Params:
-        """The value of each axis that is not searched, as the columns of a table."""
+    def fixed_axes(self, params: Params) -> Params:
+        """Return the value of each axis that is not searched, as a trial's cells of a table."""
         fixed = {axis: self._values(axis) for axis in self._axes}
-        if fixed.get("loss") == [] and any("loss" in names for names in self._effects.values()):
-            fixed["loss"] = [
-                getattr(TASKS.get(str(self.config.experiment.task)), "default_loss", None)
-            ]
+        if "loss" in fixed:
+            task = TASKS.get(str(self.config.experiment.task))
+            uses_loss = "loss" in self._effects["mil", self._chosen(params, "mil")]
+            fixed["loss"] = (fixed["loss"] or [getattr(task, "default_loss", None)]) * uses_loss
         return {
             "model" if axis == "mil" else axis: name_of(values[0]) if len(values) == 1 else None
             for axis, values in fixed.items()

@@ -95,10 +95,11 @@ def in_words(cells: dict[str, object]) -> str:
     )
 
 
-def portable(path: Path, folder: Path) -> Path:
+def portable(path: Path, folder: Path, levels: int = 2) -> Path:
     """Return a path from a folder, if it would survive moving that along with its neighbours."""
     path, home = path.resolve(), folder.resolve()
-    return Path(os.path.relpath(path, home)) if path.is_relative_to(home.parent.parent) else path
+    is_near = any(map(path.is_relative_to, home.parents[:levels]))
+    return Path(os.path.relpath(path, home)) if is_near else path
 
 
 def write_index(folder: Path, index: ViewerIndex) -> None:

@@ -1,7 +1,6 @@
 """A slide's descriptors, read from its retrieval artifact or else computed and stored there."""
 
 import hashlib
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,17 +9,15 @@ from numpy.typing import NDArray
 
 from pathforge.config import SlideProcessingConfig
 from pathforge.core.datasets import WSI
-from pathforge.core.io.h5 import Coords, FileHandleH5, Inventory, read_coords
+from pathforge.core.io.h5 import Coords, FileHandleH5, Inventory, read_coords, read_inventory
 from pathforge.core.io.slide_retrieval.descriptors import (
     descriptor_exists,
     read_descriptor,
     write_descriptor,
 )
-from pathforge.core.slide_processing.base import verified_slide
-from pathforge.core.slide_processing.budget import reading_threads
 from pathforge.core.slide_processing.geometry import stored_geometry
-from pathforge.core.slide_processing.jobs import SlideJob, SlideResult, Tiling
-from pathforge.core.slide_processing.source import TileSource
+from pathforge.core.slide_processing.jobs import Tiling
+from pathforge.core.slide_processing.source import open_source
 from pathforge.slide_retrieval.descriptors.base import DescriptorBase
 from pathforge.slide_retrieval.representation_strategies.storage import sample_artifact_path
 from pathforge.utils.digests import digest_of
@@ -41,7 +38,8 @@ class TiledSlide:
     def read(cls, wsi: WSI, tiling: Tiling, settings: SlideProcessingConfig) -> "TiledSlide":
         """Read the tiling from the slide's artifact."""
         with FileHandleH5(wsi.artifact_path, "r") as handle:
-            return cls(wsi, tiling, settings, Inventory.of(handle), read_coords(handle, tiling.id))
+            coords = read_coords(handle, tiling.id)
+        return cls(wsi, tiling, settings, read_inventory(wsi.artifact_path), coords)
 
     @cached_property
     def coords_digest(self) -> str:
@@ -79,19 +77,9 @@ class TiledSlide:
         wsi, rows = self.wsi, np.empty((len(self.coords), descriptor.dim), np.float32)
         if wsi.path is None:
             raise SlideError(f"{descriptor.name} needs the slide's pixels. {wsi.absence}")
-        job = SlideJob(
-            slide_path=wsi.path,
-            artifact_path=wsi.artifact_path,
-            bags=(),
-            fallback_mpp=wsi.fallback_mpp,
-            expected=self.held.slide,
-        )
-        with (
-            verified_slide(SlideResult.start(job)) as (slide, resolution),
-            ThreadPoolExecutor(reading_threads(self.settings)) as pool,
-        ):
-            source = TileSource(slide, resolution.mpp, self.settings, pool)
-            tiles = stored_geometry(slide, resolution.mpp, self.tiling, self.coords)
+        expected = self.held.slide
+        with open_source(wsi.path, self.settings, wsi.fallback_mpp, expected=expected) as source:
+            tiles = stored_geometry(source.slide, source.mpp, self.tiling, self.coords)
             geometry, corners = descriptor.windows(source, tiles, self.coords)
             batches = source.read_stored(geometry, corners, descriptor.input_px, descriptor.prepare)
             for batch, windows in batches:

@@ -15,8 +15,8 @@ from pathforge.core.io.slides import Pixels
 from pathforge.core.slide_processing.geometry import MPP_TOLERANCE, Geometry
 from pathforge.core.slide_processing.source import TileSource
 from pathforge.slide_retrieval.descriptors.base import DescriptorBase
+from pathforge.utils.cache import content_digest
 from pathforge.utils.errors import InputError, SlideError
-from pathforge.utils.files import content_digest
 
 if TYPE_CHECKING:
     from pathforge.slide_retrieval.descriptors.vqvae import Weights

@@ -1,6 +1,5 @@
 """The encoder of SISH's VQ-VAE, filled from the user's files without running any code in them."""
 
-import pickle
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from pathforge.core.io.slides import Pixels
+from pathforge.core.io.tensors import load_tensors
 from pathforge.utils.errors import InputError, cause_of
 
 # The order of the codes may be saved as NumPy's integers, under either version's names.
@@ -67,8 +67,8 @@ class Weights:
 def load_vqvae(checkpoint: Path, codebook: Path, digest: str) -> Weights:
     """Load both files. ``digest`` is of their content, so that changed ones are loaded again."""
     try:
-        encoder = _encoder(_read(checkpoint)["model"])
-        order = _read(codebook)
+        with torch.serialization.safe_globals(_NUMPY_INTEGERS):
+            encoder, order = _encoder(load_tensors(checkpoint)["model"]), load_tensors(codebook)
         semantic_order = np.array([int(order[code]) for code in range(len(encoder.vectors))])
     except (RuntimeError, EOFError, LookupError, ValueError, TypeError, AttributeError) as error:
         raise InputError(
@@ -77,14 +77,6 @@ def load_vqvae(checkpoint: Path, codebook: Path, digest: str) -> Weights:
     return Weights(
         encoder.eval().to("cuda" if torch.cuda.is_available() else "cpu"), semantic_order
     )
-
-
-def _read(path: Path) -> Any:
-    try:
-        with torch.serialization.safe_globals(_NUMPY_INTEGERS):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise InputError(f"{path} is not plain weights, and code in it is never run.") from error
 
 
 def _encoder(state: dict[str, Tensor]) -> Encoder:

@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Rows = NDArray[np.int64]
+# More points hardly move the centres, but take more rounds to settle.
+_MOST_POINTS_A_CLUSTER = 256
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,18 @@ def k_means(points: NDArray[Any], clusters: int, seed: int) -> tuple[Rows, NDArr
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
 
+    drawn = np.random.default_rng(seed).permutation(len(points))[
+        : _MOST_POINTS_A_CLUSTER * clusters
+    ]
     # Threads add up in any order, so a seed would not fix the result.
     with (
         _thread_pools().limit(limits=1),
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
-        fitted = KMeans(min(clusters, len(points)), n_init=1, random_state=seed).fit(points)
-    return fitted.labels_.astype(np.int64), fitted.cluster_centers_
+        fitted = KMeans(min(clusters, len(points)), n_init=1, random_state=seed)
+        fitted.fit(points[np.sort(drawn)])
+        labels = fitted.labels_ if len(drawn) == len(points) else fitted.predict(points)
+    return labels.astype(np.int64), fitted.cluster_centers_
 
 
 def members_of(group_ids: Rows) -> list[Rows]:

@@ -1,7 +1,7 @@
 """The contract of a search strategy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -92,9 +92,3 @@ def entropy_of(masses: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return the entropy of each row's shares, rounded so that equal ones tie."""
     shares = masses / masses.sum(-1, keepdims=True)
     return np.asarray(-(shares * np.log2(np.where(shares > 0, shares, 1))).sum(-1).round(12))
-
-
-def blocks_of(rows: int, width: int, most_cells: int) -> Iterator[slice]:
-    """Split rows so that each block of that width stays within a number of cells."""
-    step = max(1, most_cells // width)
-    return (slice(start, start + step) for start in range(0, rows, step))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pathforge.slide_retrieval.search_strategies.vectors import unit_rows
+from pathforge.slide_retrieval.search_strategies.vectors import blocks_of, unit_rows
 from pathforge.slide_retrieval.types import RetrievalRepresentation
 
 Records = NDArray[np.void]
@@ -56,8 +56,8 @@ def as_records(representations: Sequence[RetrievalRepresentation], tiles: int = 
 
 def in_blocks(records: Records, rows: NDArray[np.int64]) -> list[NDArray[np.int64]]:
     """Split rows so that each block's tiles stay in the processor's cache."""
-    step = max(1, _BLOCK_CELLS // records.dtype["codes"].itemsize)
-    return [rows[start : start + step] for start in range(0, len(rows), step)]
+    blocks = blocks_of(len(rows), records.dtype["codes"].itemsize, _BLOCK_CELLS)
+    return [rows[block] for block in blocks]
 
 
 def mismatch(cosines: Floats32) -> Floats32:

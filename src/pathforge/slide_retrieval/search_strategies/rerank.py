@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathforge.core.evaluation.hits import Hit, TileMatch, TilePlace
-from pathforge.slide_retrieval.search_strategies.base import Mask, SearchStrategyBase, blocks_of
+from pathforge.slide_retrieval.search_strategies.base import Mask, SearchStrategyBase
 from pathforge.slide_retrieval.search_strategies.records import (
     ANCHORS,
     Floats32,
@@ -17,6 +17,7 @@ from pathforge.slide_retrieval.search_strategies.records import (
     in_blocks,
     mismatch,
 )
+from pathforge.slide_retrieval.search_strategies.vectors import blocks_of
 from pathforge.slide_retrieval.types import RetrievalRepresentation
 
 _MATCHES_KEPT = 3

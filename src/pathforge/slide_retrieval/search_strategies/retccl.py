@@ -10,10 +10,9 @@ from pathforge.core.evaluation.hits import Hit
 from pathforge.slide_retrieval.search_strategies.base import (
     Mask,
     SearchStrategyBase,
-    blocks_of,
     entropy_of,
 )
-from pathforge.slide_retrieval.search_strategies.vectors import unit_rows
+from pathforge.slide_retrieval.search_strategies.vectors import blocks_of, unit_rows
 from pathforge.slide_retrieval.types import RetrievalRepresentation
 
 _MOST_CELLS = 1 << 24

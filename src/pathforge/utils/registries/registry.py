@@ -7,9 +7,11 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
+from pathforge.utils.cache import content_digest
 from pathforge.utils.errors import InputError, some_of, suggestion
 from pathforge.utils.optional import is_installed, require
 from pathforge.utils.registries.parameters import Parameter
+from pathforge.utils.registries.sources import source_files
 
 Factory = Callable[..., Any]
 F = TypeVar("F", bound=Factory)
@@ -44,6 +46,12 @@ class Entry:
         """The file that defines a user's own entry, if it has one."""
         module = None if isinstance(self.target, str) else sys.modules.get(self.target.__module__)
         return getattr(module, "__file__", None)
+
+    @property
+    def code_digest(self) -> str | None:
+        """Identifies the code of a user's own entry, unless that is in a notebook."""
+        files = [] if isinstance(self.target, str) else source_files(self.target.__module__)
+        return content_digest(files) if files else None
 
 
 class Registry:

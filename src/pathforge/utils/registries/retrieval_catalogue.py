@@ -12,7 +12,7 @@ REPRESENTATIONS = {
     "prototypes": Entry(
         f"{_SELECT}.prototypes:prototypes",
         "Representation: a typical tile of each kind of tissue",
-        parameters={"n_prototypes": Parameter(16)},
+        parameters={"n_prototypes": Parameter(16, 1, 1024)},
     ),
     "yottixel-features": Entry(
         f"{_SELECT}.yottixel:yottixel",

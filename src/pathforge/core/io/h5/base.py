@@ -8,18 +8,17 @@ from types import TracebackType
 from typing import Literal, Self
 
 import h5py
-from filelock import FileLock
 
+from pathforge.core.io.h5.draft import open_draft
 from pathforge.core.io.h5.layout import FORMAT_VERSION, VERSION_ATTRIBUTE
 from pathforge.utils.errors import SlideError
-from pathforge.utils.files import replacing
+from pathforge.utils.files import ensure_version, replacing
+from pathforge.utils.locks import locked
 
 
 def work_dir(artifact: Path) -> Path:
     """Return the hidden folder for an artifact's lock and drafts, on its own file system."""
-    folder = artifact.parent / ".pathforge"
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    return artifact.parent / ".pathforge"
 
 
 class FileHandleH5:
@@ -54,30 +53,28 @@ class FileHandleH5:
         folder = work_dir(path)
         # Under the lock the draft's name can be fixed, so a killed writer's draft is reclaimed.
         with (
-            FileLock(folder / f"{path.name}.lock"),
+            locked(folder / f"{path.name}.lock"),
             replacing(path, folder / f"{path.name}.new") as draft,
         ):
             draft.unlink(missing_ok=True)
             if self.mode == "a" and path.exists():
                 shutil.copy(path, draft)
-            with self._open(draft, "a") as file:
+            mode = "r+" if draft.exists() else "w"
+            with open_draft(draft) as stream, self._open(stream, mode) as file:
                 file.attrs[VERSION_ATTRIBUTE] = FORMAT_VERSION
                 yield file
 
     @contextmanager
-    def _open(self, path: Path, mode: str) -> Iterator[h5py.File]:
+    def _open(self, source: object, mode: str) -> Iterator[h5py.File]:
         try:
-            file = h5py.File(path, mode, locking=False)
+            file = h5py.File(source, mode, locking=False)
         except OSError as error:
             if error.errno:
                 raise
             raise damaged(self.path, error) from error
         with file:
-            if (version := file.attrs.get(VERSION_ATTRIBUTE, 0)) > FORMAT_VERSION:
-                raise SlideError(
-                    f"The artifact {self.path} has format version {version}, and this PathForge "
-                    f"reads up to {FORMAT_VERSION}. Upgrade PathForge."
-                )
+            version = file.attrs.get(VERSION_ATTRIBUTE, 0)
+            ensure_version(version, FORMAT_VERSION, f"The artifact {self.path}", SlideError)
             yield file
 
 

@@ -11,6 +11,7 @@ from pathforge.core.io.h5 import layout
 from pathforge.core.io.h5.base import FileHandleH5, work_dir
 from pathforge.core.io.h5.values import Json, put
 from pathforge.utils.errors import SlideError
+from pathforge.utils.files import writing_in
 
 _CHUNK_BYTES = 4 << 20
 
@@ -19,8 +20,8 @@ class FeatureSpool:
     """Rows waiting to be stored. They spill to disk, so memory does not grow with the slide."""
 
     def __init__(self, artifact: Path, dim: int) -> None:
-        self.rows, self.dim = 0, dim
-        self._file = SpooledTemporaryFile(_CHUNK_BYTES, dir=str(work_dir(artifact)))  # noqa: SIM115
+        self.rows, self.dim, self._folder = 0, dim, work_dir(artifact)
+        self._file = SpooledTemporaryFile(_CHUNK_BYTES, dir=str(self._folder))  # noqa: SIM115
 
     def append(self, features: NDArray[np.floating]) -> None:
         """Add (N, D) rows, refusing any that is not finite."""
@@ -29,7 +30,8 @@ class FeatureSpool:
             raise SlideError(f"Expected rows of {self.dim} features, not shape {features.shape}.")
         if not np.isfinite(features).all():
             raise SlideError("Some features are NaN or infinite, so none were stored.")
-        self._file.write(features.tobytes())
+        with writing_in(self._folder):
+            self._file.write(features.tobytes())
         self.rows += len(features)
 
     def chunks(self) -> Iterator[NDArray[np.float32]]:

@@ -48,7 +48,7 @@ def read_heatmaps(
     """Return one model's maps by name, or by default those that name no model."""
     heatmaps = {}
     for key, group in handle.h5.get(layout.heatmap(tiling_id), {}).items():
-        metadata = get_json(group, "metadata")
+        metadata = get_json(group["metadata"])
         if metadata.get("model") == model:
             heatmaps[metadata.get("name", key)] = Heatmap(
                 group["coords"][()],

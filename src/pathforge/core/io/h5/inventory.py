@@ -1,13 +1,21 @@
 """What an artifact holds, read without touching its arrays."""
 
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import h5py
+from pydantic import TypeAdapter
 
+from pathforge import __version__
 from pathforge.core.io.h5 import layout
 from pathforge.core.io.h5.base import FileHandleH5, damaged
-from pathforge.core.io.h5.values import Json, get_json, is_complete, json_attribute
+from pathforge.core.io.h5.values import Json, finished, get_json, json_attribute
+from pathforge.utils.cache import file_stamp, remembered
+from pathforge.utils.limits import SLIDE_TILES
+
+# Where a file system counts whole seconds, a new file could change again and keep its stamp.
+_SETTLED_S = 2
 
 
 @dataclass(frozen=True)
@@ -40,29 +48,39 @@ class Inventory:
     @classmethod
     def of(cls, handle: FileHandleH5) -> "Inventory":
         """Take stock of an open artifact."""
-        file = handle.h5
         try:
-            tilings = {
-                tiling_id: _tiling(file, tiling_id)
-                for tiling_id in file.get(layout.BAGS, ())
-                if is_complete(file, layout.bag(tiling_id, "coords"))
-                and is_complete(file, layout.bag(tiling_id, "tiling_spec"))
-            }
-            return cls(json_attribute(file, layout.SLIDE_ATTRIBUTE), tilings)
-        except (OSError, KeyError, ValueError, RuntimeError, TypeError) as error:
+            found = {name: _tiling(group) for name, group in handle.h5.get(layout.BAGS, {}).items()}
+            slide = json_attribute(handle.h5, layout.SLIDE_ATTRIBUTE)
+        except (OSError, KeyError, ValueError, RuntimeError, TypeError, AttributeError) as error:
             raise damaged(handle.path, error) from error
+        return cls(slide, {name: tiling for name, tiling in found.items() if tiling})
+
+
+_AS_JSON = TypeAdapter(Inventory)
 
 
 def read_inventory(path: Path) -> Inventory:
-    """Take stock of an artifact, which need not exist."""
-    if not path.exists():
+    """Take stock of an artifact, which need not exist. HDF5 is slow at that, so it is done once."""
+
+    def take_stock() -> bytes:
+        with FileHandleH5(path, "r") as handle:
+            return _AS_JSON.dump_json(Inventory.of(handle))
+
+    try:
+        status = path.stat()
+    except FileNotFoundError:
         return Inventory()
-    with FileHandleH5(path, "r") as handle:
-        return Inventory.of(handle)
+    if abs(time.time() - status.st_ctime) < _SETTLED_S:
+        return _AS_JSON.validate_json(take_stock())
+    key = __version__, str(path.absolute()), file_stamp(status)
+    return _AS_JSON.validate_json(remembered("inventories", key, take_stock))
 
 
-def _tiling(file: h5py.File, tiling_id: str) -> StoredTiling:
-    coords = file[layout.bag(tiling_id, "coords")]
+def _tiling(group: h5py.Group) -> StoredTiling | None:
+    coords, spec = finished(group, "coords"), finished(group, "tiling_spec")
+    if not (coords and spec):
+        return None
+    SLIDE_TILES.check(len(coords), "Its tiling", ValueError)
     features = {
         name: StoredFeatures(
             dataset.shape[0],
@@ -70,11 +88,9 @@ def _tiling(file: h5py.File, tiling_id: str) -> StoredTiling:
             json_attribute(dataset),
             dataset.id.get_offset() if dataset.dtype == "<f4" else None,
         )
-        for name, dataset in file.get(layout.bag(tiling_id, "features"), {}).items()
+        for name in group.get("features", ())
+        if (dataset := finished(group, f"features/{name}"))
         # A single row stands for the whole slide.
-        if is_complete(file, dataset.name)
-        and dataset.ndim == 2
-        and len(dataset) in (len(coords), 1)
+        if dataset.ndim == 2 and len(dataset) in (len(coords), 1)
     }
-    spec = get_json(file, layout.bag(tiling_id, "tiling_spec"))
-    return StoredTiling(len(coords), spec, json_attribute(coords), features)
+    return StoredTiling(len(coords), dict(get_json(spec)), json_attribute(coords), features)

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,9 +12,8 @@ from numpy.typing import NDArray
 from pathforge.core.io.h5.base import FileHandleH5
 from pathforge.core.io.h5.features import read_features
 from pathforge.core.io.h5.inventory import StoredFeatures, read_inventory
-from pathforge.utils.digests import digest_of
+from pathforge.utils.cache import file_stamp, remembered
 from pathforge.utils.errors import SlideError
-from pathforge.utils.files import cache_dir, file_stamp, replacing
 
 _ROWS_AT_ONCE = 4096
 
@@ -54,17 +52,16 @@ class MappedFeatures:
     @cached_property
     def moments(self) -> NDArray[np.float64]:
         """The sum and the sum of squares of each feature, computed once for a file's version."""
-        key = digest_of([str(self.path), self.stamp, self.tiling_id, self.name])
-        memo = cache_dir("moments") / key[:2] / f"{key}.npy"
-        with suppress(OSError, ValueError, EOFError):
-            return np.asarray(np.load(memo))
-        features, moments = self.array(), np.zeros((2, self.stored.dim))
-        for start in range(0, len(features), _ROWS_AT_ONCE):
-            rows = features[start : start + _ROWS_AT_ONCE].astype(np.float64)
-            moments += rows.sum(0), np.einsum("ij,ij->j", rows, rows)
-        with suppress(OSError), replacing(memo, durable=False) as draft:
-            np.save(draft, moments)
-        return moments
+
+        def add_up() -> bytes:
+            features, moments = self.array(), np.zeros((2, self.stored.dim))
+            for start in range(0, len(features), _ROWS_AT_ONCE):
+                rows = features[start : start + _ROWS_AT_ONCE].astype(np.float64)
+                moments += rows.sum(0), np.einsum("ij,ij->j", rows, rows)
+            return moments.tobytes()
+
+        key = str(self.path), self.stamp, self.tiling_id, self.name
+        return np.frombuffer(remembered("moments", key, add_up)).reshape(2, -1)
 
     @cached_property
     def fingerprint(self) -> str:

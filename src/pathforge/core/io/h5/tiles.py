@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from pathforge.core.io.h5 import layout
 from pathforge.core.io.h5.base import FileHandleH5
-from pathforge.core.io.h5.values import Json, is_complete, put, put_json
+from pathforge.core.io.h5.values import Json, finished, put, put_json
 
 # Rows of level-0 x and y, then the width and height read, in pixels of the level that follows.
 Coords = NDArray[np.int32]
@@ -40,5 +40,5 @@ def read_coords(handle: FileHandleH5, tiling_id: str) -> Coords:
 
 def read_overview(handle: FileHandleH5, tiling_id: str) -> bytes | None:
     """Return the JPEG of a tiling on its slide, if there is one."""
-    path = layout.bag(tiling_id, "tiles_overview")
-    return bytes(handle.h5[path][()]) if is_complete(handle.h5, path) else None
+    jpeg = finished(handle.h5, layout.bag(tiling_id, "tiles_overview"))
+    return bytes(jpeg[()]) if jpeg else None

@@ -11,16 +11,12 @@ from pathforge.utils.digests import canonical_json
 Json = dict[str, Any]
 
 
-def is_complete(file: h5py.File, path: str) -> bool:
-    """Tell whether a dataset exists and its writer finished."""
-    return path in file and file[path].attrs.get("status") in ("complete", b"complete")
-
-
-def is_readable(file: h5py.File, path: str) -> bool:
-    """Tell whether a dataset exists and is not marked unfinished. Retrieval needs no mark."""
-    return isinstance(node := file.get(path), h5py.Dataset) and (
-        "status" not in node.attrs or is_complete(file, path)
-    )
+def finished(group: h5py.Group, path: str, *, needs_mark: bool = True) -> h5py.Dataset | None:
+    """Return a dataset if its writer finished. Retrieval's contract lets it go without a mark."""
+    if not isinstance(dataset := group.get(path), h5py.Dataset):
+        return None
+    status = dataset.attrs.get("status", None if needs_mark else "complete")
+    return dataset if status in ("complete", b"complete") else None
 
 
 def put(file: h5py.File, path: str, recipe: Json | None = None, **content: object) -> h5py.Dataset:
@@ -39,9 +35,9 @@ def put_json(file: h5py.File, path: str, value: object, recipe: Json | None = No
     put(file, path, recipe, data=canonical_json(value), dtype=h5py.string_dtype())
 
 
-def get_json(file: h5py.File, path: str) -> Any:
+def get_json(dataset: h5py.Dataset) -> Any:
     """Read what :func:`put_json` stored."""
-    text = file[path][()]
+    text = dataset[()]
     return json.loads(text if isinstance(text, bytes) else text.item())
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pathforge.core.io.h5 import FileHandleH5
-from pathforge.core.io.h5.values import is_readable, put
+from pathforge.core.io.h5.values import finished, put
 from pathforge.core.io.slide_retrieval import layout
 
 
@@ -21,11 +21,10 @@ def descriptor_exists(
 ) -> bool:
     """Tell whether a finished matrix is there, with whatever shape and attributes are expected."""
     path = layout.descriptor(tile_id, descriptor_name)
-    if not is_readable(retrieval_artifact.h5, path):
-        return False
-    dataset = retrieval_artifact.h5[path]
+    dataset = finished(retrieval_artifact.h5, path, needs_mark=False)
     return (
-        dataset.ndim == 2
+        dataset is not None
+        and dataset.ndim == 2
         and expected_rows in (None, dataset.shape[0])
         and expected_dim in (None, dataset.shape[1])
         and all(dataset.attrs.get(key) == value for key, value in (expected_attrs or {}).items())
@@ -37,9 +36,9 @@ def read_descriptor(
 ) -> NDArray[np.float32]:
     """Return a matrix, or raise ``KeyError``."""
     path = layout.descriptor(tile_id, descriptor_name)
-    if not is_readable(retrieval_artifact.h5, path):
+    if not (dataset := finished(retrieval_artifact.h5, path, needs_mark=False)):
         raise KeyError(f"{retrieval_artifact.path} has no {path}.")
-    return _matrix(retrieval_artifact.h5[path][()])
+    return _matrix(dataset[()])
 
 
 def write_descriptor(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pathforge.core.io.h5 import FileHandleH5
-from pathforge.core.io.h5.values import Json, get_json, is_readable, json_attribute, put
+from pathforge.core.io.h5.values import Json, finished, get_json, json_attribute, put
 from pathforge.core.io.slide_retrieval import layout
 from pathforge.core.io.slide_retrieval.text import loose_json
 
@@ -26,26 +26,26 @@ def retrieval_representation_entry_exists(
     retrieval_artifact: FileHandleH5, tile_id: str, representation_id: str, entry_id: str | None
 ) -> bool:
     """Tell whether an entry has its embedding and its metadata."""
-    root = layout.entry(tile_id, representation_id, entry_id)
-    names = layout.EMBEDDING, layout.METADATA
-    return all(is_readable(retrieval_artifact.h5, f"{root}/{name}") for name in names)
+    return bool(_parts(retrieval_artifact, layout.entry(tile_id, representation_id, entry_id)))
 
 
 def read_retrieval_representation_entry(
     retrieval_artifact: FileHandleH5, tile_id: str, representation_id: str, entry_id: str | None
 ) -> StoredEntry:
     """Return an entry, or raise ``KeyError``."""
-    address = tile_id, representation_id, entry_id
-    if not retrieval_representation_entry_exists(retrieval_artifact, *address):
-        raise KeyError(f"{retrieval_artifact.path} has no entry {layout.entry(*address)}.")
-    group = retrieval_artifact.h5[layout.entry(*address)]
-    extras = group.get(layout.ADDITIONAL_DATA, {})
+    root = layout.entry(tile_id, representation_id, entry_id)
+    if not (parts := _parts(retrieval_artifact, root)):
+        raise KeyError(f"{retrieval_artifact.path} has no entry {root}.")
+    group = retrieval_artifact.h5[root]
+    extras, params = group.get(layout.ADDITIONAL_DATA, {}), group.get(layout.PARAMS)
     return StoredEntry(
-        metadata=get_json(group, layout.METADATA),
-        params=get_json(group, layout.PARAMS) if layout.PARAMS in group else {},
-        embedding=_array(group[layout.EMBEDDING]),
+        metadata=get_json(parts[1]),
+        params=get_json(params) if params else {},
+        embedding=_array(parts[0]),
         additional_data={
-            name: _array(extras[name]) for name in extras if is_readable(extras, name)
+            name: _array(dataset)
+            for name in extras
+            if (dataset := finished(extras, name, needs_mark=False))
         },
     )
 
@@ -80,10 +80,8 @@ def read_entry_recipe(
     retrieval_artifact: FileHandleH5, tile_id: str, representation_id: str, entry_id: str | None
 ) -> Json | None:
     """Return what an entry was made of. One that is absent, or another program's, has no recipe."""
-    address = tile_id, representation_id, entry_id
-    if not retrieval_representation_entry_exists(retrieval_artifact, *address):
-        return None
-    return json_attribute(retrieval_artifact.h5[f"{layout.entry(*address)}/{layout.EMBEDDING}"])
+    parts = _parts(retrieval_artifact, layout.entry(tile_id, representation_id, entry_id))
+    return json_attribute(parts[0]) if parts else None
 
 
 def read_representation_type(
@@ -91,8 +89,8 @@ def read_representation_type(
 ) -> str | None:
     """Return an entry's type, which is optional."""
     path = f"{layout.entry(tile_id, representation_id, entry_id)}/{layout.REPRESENTATION_TYPE}"
-    file = retrieval_artifact.h5
-    return str(_array(file[path]).item()) if is_readable(file, path) else None
+    dataset = finished(retrieval_artifact.h5, path, needs_mark=False)
+    return str(_array(dataset).item()) if dataset else None
 
 
 def write_representation_type(
@@ -126,6 +124,13 @@ def delete_all_retrieval_representations_for_bag(
 ) -> None:
     """Remove every representation of a tiling. Its descriptors stay."""
     retrieval_artifact.h5.pop(layout.representations(tile_id), None)
+
+
+def _parts(retrieval_artifact: FileHandleH5, root: str) -> list[h5py.Dataset]:
+    """Return an entry's embedding and metadata, or nothing unless it has both."""
+    names = layout.EMBEDDING, layout.METADATA
+    parts = [finished(retrieval_artifact.h5, f"{root}/{n}", needs_mark=False) for n in names]
+    return parts if all(parts) else []
 
 
 def _array(dataset: h5py.Dataset) -> NDArray[Any]:

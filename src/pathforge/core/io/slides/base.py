@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pathforge.planner import PyramidLevel, scale_fits
+from pathforge.utils import limits
 from pathforge.utils.errors import SlideError
 
 Pixels = NDArray[np.uint8]
@@ -80,6 +81,8 @@ def integer_scale(base: tuple[int, int], size: tuple[int, int]) -> int | None:
 
 def exact_levels(sizes: Sequence[tuple[int, int]]) -> tuple[PyramidLevel, ...]:
     """Keep the levels with an integer scale. Any other would drift from level 0."""
+    limits.SLIDE_SIDE_PX.check(max(sizes[0]), "The slide", SlideError)
+    limits.SLIDE_AREA_PX.check(sizes[0][0] * sizes[0][1], "The slide", SlideError)
     levels: list[PyramidLevel] = []
     for index, size in enumerate(sizes):
         scale = integer_scale(sizes[0], size)

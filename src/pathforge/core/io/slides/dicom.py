@@ -5,8 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from pathforge.core.io.slides.base import not_brightfield
+from pathforge.utils.cache import file_stamp
 from pathforge.utils.errors import SlideError
-from pathforge.utils.files import file_stamp
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from pathforge.core.io.slides.dicom import series_files
 from pathforge.core.io.slides.image import IMAGE_TYPES, ImageSlide
 from pathforge.core.io.slides.openslide import OpenSlideSlide
 from pathforge.core.io.slides.tiff import TiffSlide
+from pathforge.utils.cache import content_digest
 from pathforge.utils.errors import SlideError, cause_of
-from pathforge.utils.files import content_digest
 
 # Longer suffixes come before their own endings.
 SLIDE_SUFFIXES = (

@@ -1,6 +1,7 @@
 """The fast path: a TIFF's compressed tiles or strips, read by offset and decoded directly."""
 
 from copy import copy
+from math import prod
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import BinaryIO
@@ -45,10 +46,12 @@ class TiffSlide(Slide):
             self._decoders = [page.decode for page in self._pages]
         self._jpeg_headers = list(map(_jpeg_header, self._pages))
         base = self._pages[0]
-        if np.add(base.dataoffsets, base.databytecounts).max() > path.stat().st_size:
-            raise SlideError("The file is cut short. Copy or download it again.")
         self.level_sizes = [page_size(page) for page in self._pages]
         self.levels = tuple(filter(self._is_unpadded, exact_levels(self.level_sizes)))
+        if len(base.dataoffsets) < prod(base.chunked):
+            raise SlideError("The file is damaged: its header lists too few tiles for its size.")
+        if np.add(base.dataoffsets, base.databytecounts).max() > path.stat().st_size:
+            raise SlideError("The file is cut short. Copy or download it again.")
 
     @property
     def needs_openslide(self) -> bool:

@@ -1,31 +1,40 @@
 """An Optuna study that many processes share, and that survives any of them being killed."""
 
-import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import optuna
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from optuna.exceptions import StorageInternalError, UpdateFinishedTrialError
 from optuna.storages import RDBStorage, RetryHeartbeatStaleTrialCallback
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal import JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import SQLAlchemyError
 
+from pathforge.adapters.optuna.sampling import pruner_of, sampler_of, suggest
+from pathforge.adapters.optuna.storage import (
+    MOST_DEATHS,
+    Journal,
+    beating,
+    database_error,
+    open_database,
+)
 from pathforge.config.optimization import Dimension, OptimizationConfig
-from pathforge.utils.errors import InputError, cause_of
-from pathforge.utils.optional import require
+from pathforge.utils.errors import cause_of
+from pathforge.utils.files import ensure_version
+from pathforge.utils.locks import locked
 
 Params = dict[str, Any]
 Suggest = Callable[[str, Dimension], Any]
 
-_MOST_DEATHS = 4
+FORMAT_VERSION = 1
 _DIED = "Its worker died."
 
 
@@ -91,10 +100,9 @@ class StudyStore:
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._settings, self._folder, self._seed = settings, folder, seed
-        self._turn = FileLock(folder / ".lock")
         with self._exclusively():
-            self._storage = _database(settings) or JournalStorage(
-                JournalFileBackend(str(folder / "journal.log"))
+            self._storage = open_database(settings) or JournalStorage(
+                Journal(folder / "journal.log")
             )
             if afresh:
                 with suppress(KeyError):
@@ -103,10 +111,12 @@ class StudyStore:
                 storage=self._storage,
                 study_name=settings.study_name,
                 direction="maximize" if sign > 0 else "minimize",
-                pruner=_pruner(settings.pruner, steps),
+                pruner=pruner_of(settings.pruner, steps),
                 load_if_exists=True,
             )
             self._id = self._storage.get_study_id_from_name(settings.study_name)
+        version = self.settle("format_version", FORMAT_VERSION)
+        ensure_version(version, FORMAT_VERSION, f"The study {settings.study_name}")
 
     def settle(self, key: str, value: Any) -> Any:
         """Store a fact about the study unless one is there, and return the one that stands."""
@@ -118,14 +128,11 @@ class StudyStore:
     def records(self) -> list[TrialRecord]:
         """Return every trial, after queueing again those whose worker is dead."""
         with self._exclusively():
-            self._requeue_dead()
-            trials = self.study.get_trials(deepcopy=False)
-            retried = {n for t in trials for n in RetryHeartbeatStaleTrialCallback.retry_history(t)}
-        return [_record(trial, trial.number in retried) for trial in trials]
+            return self._records()
 
     def states(self) -> Counter[str]:
         """Count the trials in each state, with a retried one counted once."""
-        return Counter(record.state for record in self.records() if not record.was_retried)
+        return _states(self.records())
 
     @contextmanager
     def claim(
@@ -143,7 +150,7 @@ class StudyStore:
                 running = None
                 if trial := self._next_trial(total, fixed):
                     stack.enter_context(self._owning(trial.number))
-                    running = RunningTrial(trial, draw(lambda *pair: _suggest(trial, *pair)))
+                    running = RunningTrial(trial, self._drawn(trial, draw))
             yield running
 
     def importances(self) -> dict[str, float]:
@@ -153,26 +160,41 @@ class StudyStore:
             return {name: float(share) for name, share in shares.items() if np.isfinite(share)}
         return {}
 
+    def _records(self) -> list[TrialRecord]:
+        self._requeue_dead()
+        trials = self.study.get_trials(deepcopy=False)
+        retried = {n for t in trials for n in RetryHeartbeatStaleTrialCallback.retry_history(t)}
+        return [_record(trial, trial.number in retried) for trial in trials]
+
     def _next_trial(self, total: int, fixed: Callable[[int], Params | None]) -> optuna.Trial | None:
-        states = self.states()
-        if not states["WAITING"]:
+        if not (states := _states(self._records()))["WAITING"]:
             if states.total() >= total:
                 return None
             if point := fixed(states.total()):
                 self.study.enqueue_trial(point)
-        # Seeded by position, so that a resumed study draws what an undisturbed one would.
-        seed = int(np.random.SeedSequence([self._seed, states.total()]).generate_state(1)[0])
-        name = self._settings.sampler.replace("Grid", "Random")  # A grid's points are queued.
-        self.study.sampler = getattr(optuna.samplers, name)(seed=seed)
         return self.study.ask()
+
+    def _drawn(self, trial: optuna.Trial, draw: Callable[[Suggest], Params]) -> Params:
+        """Each draw has a seed of its own, since a kill may have left only some of them stored."""
+        samplers = (
+            sampler_of(self._settings.sampler, self._seed, trial.number, n) for n in count()
+        )
+        self.study.sampler = next(samplers)
+        _ = trial.relative_params
+
+        def seeded(name: str, dimension: Dimension) -> Any:
+            self.study.sampler = next(samplers)
+            return suggest(trial, name, dimension)
+
+        return draw(seeded)
 
     @contextmanager
     def _exclusively(self) -> Iterator[None]:
-        with self._turn, warnings.catch_warnings(action="ignore"):
+        with locked(self._folder / ".lock"), warnings.catch_warnings(action="ignore"):
             try:
                 yield
             except (SQLAlchemyError, StorageInternalError) as error:
-                raise _database_error(error) from None
+                raise database_error(error) from None
 
     @contextmanager
     def _owning(self, number: int) -> Iterator[None]:
@@ -180,7 +202,7 @@ class StudyStore:
         trial_id = self._trial_id(number)
         with ExitStack() as stack:
             if isinstance(self._storage, RDBStorage):
-                stack.enter_context(_beating(self._storage, trial_id, self._settings.heartbeat_s))
+                stack.enter_context(beating(self._storage, trial_id, self._settings.heartbeat_s))
             else:
                 stack.enter_context(self._trial_lock(number))
             try:
@@ -196,82 +218,21 @@ class StudyStore:
             return
         for trial in self.study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
             with suppress(Timeout, UpdateFinishedTrialError), self._trial_lock(trial.number):
-                deaths, trial_id = (
-                    trial.user_attrs.get("deaths", 0) + 1,
-                    self._trial_id(trial.number),
-                )
+                trial_id = self._trial_id(trial.number)
+                deaths = trial.user_attrs.get("deaths", 0) + 1
                 self._storage.set_trial_user_attr(trial_id, "deaths", deaths)
-                state = TrialState.WAITING if deaths < _MOST_DEATHS else TrialState.FAIL
+                state = TrialState.WAITING if deaths < MOST_DEATHS else TrialState.FAIL
                 self._storage.set_trial_state_values(trial_id, state)
 
     def _trial_id(self, number: int) -> int:
         return self._storage.get_trial_id_from_study_id_trial_number(self._id, number)
 
-    def _trial_lock(self, number: int) -> FileLock:
-        return FileLock(self._folder / f".trial{number}.lock", blocking=False)
+    def _trial_lock(self, number: int) -> AbstractContextManager[None]:
+        return locked(self._folder / f".trial{number}.lock", waits=False)
 
 
-def _database(settings: OptimizationConfig) -> RDBStorage | None:
-    if settings.storage is None:
-        return None
-    scheme, _, rest = settings.storage.get_secret_value().partition("://")
-    if scheme in ("postgres", "postgresql", "postgresql+psycopg"):
-        require("psycopg", "A study in PostgreSQL")
-        scheme = "postgresql+psycopg"
-    try:
-        return RDBStorage(
-            f"{scheme}://{rest}",
-            {"pool_pre_ping": True},  # A trial can outlast an idle connection.
-            heartbeat_interval=settings.heartbeat_s,
-            grace_period=settings.stale_after_s,
-            heartbeat_stale_trial_callback=RetryHeartbeatStaleTrialCallback(_MOST_DEATHS - 1),
-        )
-    except ImportError as error:
-        raise InputError(
-            f"optimization.storage needs a driver: {error.__cause__ or error}"
-        ) from None
-    except ValueError:  # It would quote the part of the URL that it took for a port.
-        raise InputError("optimization.storage is not a valid URL.") from None
-
-
-def _database_error(error: BaseException) -> InputError:
-    """Keep the driver's own words, which never hold the password."""
-    while error.__cause__:
-        error = error.__cause__
-    return InputError(f"The database of optimization.storage failed. {cause_of(error)}")
-
-
-@contextmanager
-def _beating(storage: RDBStorage, trial_id: int, interval_s: int) -> Iterator[None]:
-    stop = threading.Event()
-
-    def beat() -> None:
-        while not stop.wait(interval_s):
-            with suppress(SQLAlchemyError, StorageInternalError):  # The next one may get through.
-                storage.record_heartbeat(trial_id)
-
-    storage.record_heartbeat(trial_id)
-    (thread := threading.Thread(target=beat, daemon=True)).start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-
-
-def _pruner(name: str, steps: int) -> optuna.pruners.BasePruner:
-    if name == "HyperbandPruner":
-        return optuna.pruners.HyperbandPruner(min_resource=1, max_resource=steps)
-    return optuna.pruners.MedianPruner() if name == "MedianPruner" else optuna.pruners.NopPruner()
-
-
-def _suggest(trial: optuna.Trial, name: str, dimension: Dimension) -> Any:
-    low, high, step = dimension.low, dimension.high, dimension.step
-    if low is None or high is None:
-        return trial.suggest_categorical(name, dimension.choices or ())
-    if dimension.kind == "int":
-        return trial.suggest_int(name, int(low), int(high), step=int(step or 1), log=dimension.log)
-    return trial.suggest_float(name, low, high, step=step, log=dimension.log)
+def _states(records: list[TrialRecord]) -> Counter[str]:
+    return Counter(record.state for record in records if not record.was_retried)
 
 
 def _record(trial: FrozenTrial, was_retried: bool) -> TrialRecord:
