@@ -25,5 +25,5 @@ optimization:
   trials: 8
   search_space:
     mil: [ABMIL, CLAM]
-    lr: {kind: float, low: 1.0e-4, high: 1.0e-2, log: true}
+    lr: {kind: float, low: 1e-4, high: 1e-2, log: true}
     CLAM.k: [2, 4]

@@ -1,6 +1,7 @@
 """Slides, cohorts and commands for the tests."""
 
 import csv
+import re
 import shlex
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from pathforge.core.io.h5 import (
 )
 from pathforge.utils.registries import FEATURE_EXTRACTORS
 
+ROOT = Path(__file__).parents[1]
 TILING = "256px_0.5mpp"
 GLASS, EOSIN = (243, 242, 244), (215, 130, 185)
 
@@ -50,6 +52,15 @@ class ColourEncoder(EncoderBase):
 def pathforge(command):
     """Run a command line in this process. Anything but an exit is raised."""
     return CliRunner().invoke(app, shlex.split(command), catch_exceptions=False)
+
+
+def page(name):
+    return (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
+
+
+def blocks(name, language):
+    """Return the examples on a page of the manual."""
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 
 def read_csv(path):

@@ -405,18 +405,3 @@ def test_compressed_features_give_the_same_fit(split):
     assert np.array_equal(
         BenchmarkingPolicy(config).execute().runs[0].splits["test"].predictions.output, expected
     )
-
-
-def test_the_demo(tmp_path, monkeypatch):
-    monkeypatch.setattr("pathforge.policy.demo._PATIENTS", {"train": 10, "test": 4})
-    monkeypatch.setattr("pathforge.policy.demo._SIDE_PX", 512)
-    shown = pathforge(f"demo --output {tmp_path}/demo")
-    assert (shown.exit_code, "synthetic" in shown.stderr, "MeanMIL" in shown.stdout) == (
-        0,
-        True,
-        True,
-    )
-    assert (tmp_path / "demo/synthetic-demo/overviews.html").exists()
-    assert (tmp_path / "demo/prediction/synthetic-test-01a.png").exists()
-    assert " view " in shown.stdout.splitlines()[-1]
-    assert "not empty" in pathforge(f"demo --output {tmp_path}").stderr

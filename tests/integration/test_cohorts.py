@@ -12,6 +12,7 @@ from support import pathforge, read_csv, write_csv
 from pathforge import Config, Experiment
 from pathforge.core.io.tables import read_table, write_table
 from pathforge.utils.errors import InputError
+from pathforge.utils.optional import install_hint
 
 IDS = ["007", "1e5", "NA", "a.b", "Müller"]
 CLEAN = "slide,patient,fallback_mpp\n" + "".join(f"{name},p{name},0.25\n" for name in IDS)
@@ -234,3 +235,23 @@ def test_flat_scripts_are_the_run_commands(name):
     assert re.findall(r"--[\w-]+", shown) == re.findall(
         r"--[\w-]+", pathforge(f"{name} run --help").stdout
     )
+
+
+@pytest.mark.parametrize(
+    ("origin", "requirement"),
+    [
+        ('{"url": "file:///a%20b", "dir_info": {"editable": true}}', "--editable '/a b[cluster]'"),
+        ('{"url": "file:///a/b.whl", "archive_info": {}}', "'/a/b.whl[cluster]'"),
+        (
+            '{"url": "file:///a", "vcs_info": {"vcs": "git", "commit_id": "1f"}}',
+            "'pathforge-wsi[cluster] @ git+file:///a@1f'",
+        ),
+    ],
+)
+def test_an_install_hint_names_where_this_copy_came_from(
+    tmp_path, monkeypatch, origin, requirement
+):
+    (record := tmp_path / "pathforge_wsi-0.dist-info").mkdir()
+    (record / "direct_url.json").write_text(origin)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert install_hint("distributed").endswith(f" -m pip install {requirement}")

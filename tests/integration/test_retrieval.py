@@ -16,7 +16,7 @@ import openpyxl
 import pytest
 import torch
 from PIL import Image
-from support import TILING, add_cohort, gradient, pathforge, read_csv, tissue, write_tiff
+from support import TILING, add_cohort, blocks, gradient, pathforge, read_csv, tissue, write_tiff
 from torch import nn
 
 from pathforge import Config
@@ -281,10 +281,7 @@ assert not {{"torch", "faiss", "sklearn", "matplotlib"}} & set(sys.modules)
 
 
 def test_the_manuals_examples_run(bags):
-    text = (Path(__file__).parents[2] / "docs/retrieval.md").read_text("utf-8")
-    settings, plugin = (
-        text.split(f"```{kind}\n")[1].split("```")[0] for kind in ("yaml", "python")
-    )
+    settings, plugin = blocks("retrieval", "yaml")[0], blocks("extending", "python")[1]
     (bags.folder / "mine.py").write_text(plugin)
     bags.config.write_text(settings)
     assert len(Config.from_yaml(bags.config).benchmark_parameters.search_strategy) > 1

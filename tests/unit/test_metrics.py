@@ -1,9 +1,12 @@
 """Metrics and statistics against scikit-learn, scikit-survival and simulation."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import binomtest
 from sklearn import metrics as sk
 from sksurv import metrics as surv
 from sksurv.linear_model.coxph import BreslowEstimator
@@ -220,3 +223,16 @@ def test_a_real_difference_is_found_and_a_twin_is_not():
         (0, 2, True, True),
         (1, 2, True, True),
     ]
+
+
+def test_a_perfect_score_is_as_uncertain_as_its_patients_are_few():
+    def estimate(cases, copies=1):
+        labels = np.repeat([1.0] * cases + [0.0] * 50, copies)
+        found = Predictions(labels[:, None], np.column_stack([1 - labels, labels]), 0 * labels)
+        patients = np.arange(cases + 50).repeat(copies)
+        return PatientBootstrap(patients, 0).estimate(CLASSIFICATION_METRICS.get("auroc"), found)
+
+    for cases in (3, 10, 50):
+        exact = binomtest(cases, cases).proportion_ci().low
+        assert astuple(estimate(cases)) == pytest.approx((1, exact, 1))
+    assert estimate(3, copies=5) == estimate(3)

@@ -13,7 +13,6 @@ from pathforge.policy.feature_extraction import FeatureExtractionPolicy
 from pathforge.policy.fitting import forget_fits, run_grid
 from pathforge.policy.retrieval import RetrievalPolicy, RetrievalResult
 from pathforge.policy.scoring import Scorer
-from pathforge.policy.shrinking import slides_left_out
 from pathforge.policy.study import design_study
 from pathforge.reports.benchmark import write_report
 from pathforge.reports.results import BenchmarkResult
@@ -56,7 +55,7 @@ class BenchmarkingPolicy:
         self._stopwatch.seconds.clear()
         with self._stopwatch.timing("features"):
             extraction = extractor.execute_for_cohort(study.cohort, study.slides)
-        left_out = slides_left_out(extraction, unlabelled_slides(study.cohort, study.samples))
+        left_out = extraction.left_out(unlabelled_slides(study.cohort, study.samples))
         study = study.without(left_out)
         imported = extraction.without_recipe
         for name in imported:

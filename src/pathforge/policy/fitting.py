@@ -8,20 +8,41 @@ from functools import cache, partial
 from typing import Any
 
 from pathforge.config import Config
+from pathforge.core.datasets.agreement import agreeing_features, copied_slides
+from pathforge.core.datasets.bags import Bag
 from pathforge.core.experiments import ComboConfig, Experiment
+from pathforge.core.slide_processing.jobs import FeatureSet, Tiling
 from pathforge.execution import Failure, map_items, processes_for
-from pathforge.policy.bags import load_bags
 from pathforge.policy.packaging import save_package
 from pathforge.policy.scoring import Scorer
 from pathforge.policy.study import Study
 from pathforge.policy.trial import FITS_FOLDER, Trial
 from pathforge.reports.results import Run
-from pathforge.utils.errors import InputError, cause_of
+from pathforge.utils.errors import InputError, Problems, cause_of, some_of
 from pathforge.utils.progress import progress
 from pathforge.utils.registries import LOSSES, MODELS
 from pathforge.utils.stopwatch import Stopwatch
 
 logger = logging.getLogger(__name__)
+
+Source = tuple[Tiling, FeatureSet]
+
+
+def load_bags(study: Study, source: Source) -> list[Bag]:
+    """Return each sample's bag under one feature set, or raise all that is wrong with them."""
+    (tiling, feature_set), problems = source, Problems()
+    trusts = study.experiment.cfg.experiment.trust_imported_features
+    features = agreeing_features(
+        study.slides, tiling.id, feature_set.name, problems, trust_imported=trusts
+    )
+    for copies in copied_slides(study.samples, features):
+        if len({s.patient if s.role == "training" else (s.role,) for s, _ in copies}) > 1:
+            names = some_of([f"{w.slide} ({s.dataset}, patient {s.patient})" for s, w in copies])
+            problems.add(
+                f"These are the same slide, and would be on both sides of a split: {names}."
+            )
+    problems.raise_any()
+    return [Bag([features[wsi] for wsi in sample.slides]) for sample in study.samples]
 
 
 class _Fitter:

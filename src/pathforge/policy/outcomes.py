@@ -1,6 +1,8 @@
 """What became of each slide."""
 
+import logging
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
@@ -9,9 +11,12 @@ from pathforge.core.datasets import WSI
 from pathforge.core.io.h5 import Inventory
 from pathforge.core.io.tables import write_table
 from pathforge.core.slide_processing.jobs import FeatureSet, Tiling
+from pathforge.reports.ranking import LeftOut
 from pathforge.utils.digests import digest_of
 from pathforge.utils.errors import PathForgeError
 from pathforge.utils.terminal import Printable
+
+logger = logging.getLogger(__name__)
 
 _MOST_LISTED = 20
 
@@ -112,6 +117,15 @@ class ExtractionResult(Printable):
     def counts(self) -> Counter[str]:
         """How many outcomes have each status."""
         return Counter(outcome.status for outcome in self.outcomes)
+
+    def left_out(self, unlabelled: Iterable[WSI] = ()) -> dict[WSI, LeftOut]:
+        """Return why each slide takes no part, and say how many there are."""
+        left_out = {wsi: LeftOut(wsi.dataset, wsi.slide, "unlabelled") for wsi in unlabelled}
+        for wsi, outcome in self.unusable.items():
+            left_out[wsi] = LeftOut(wsi.dataset, wsi.slide, outcome.status, outcome.error)
+        for reason, count in Counter(slide.reason for slide in left_out.values()).items():
+            logger.warning("Leaving out %d %s slide(s)", count, reason)
+        return left_out
 
     def __str__(self) -> str:
         counts = self.counts

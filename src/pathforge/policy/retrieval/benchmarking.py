@@ -34,7 +34,6 @@ from pathforge.policy.retrieval.entries import (
     entry_jobs,
     store_entries,
 )
-from pathforge.policy.shrinking import slides_left_out
 from pathforge.reports.optimization import SearchSummary
 from pathforge.reports.retrieval_files import write_files
 from pathforge.reports.retrieval_results import RetrievalResult, RetrievalRun
@@ -93,7 +92,7 @@ class RetrievalPolicy:
         samples = retrieval_samples(config, cohort, everyone, problems)
         problems.raise_any()
         extraction = self._extractor.execute(cohort)
-        samples = without_slides(samples, slides_left_out(extraction))
+        samples = without_slides(samples, extraction.left_out())
         jobs = list(
             dict.fromkeys(j for combo in combos for j in entry_jobs(config, combo, samples))
         )
@@ -111,7 +110,7 @@ class RetrievalPolicy:
         save_pictures(result, self.study.pictured)
 
     def _after(self, extraction: ExtractionResult) -> RetrievalResult:
-        left_out = slides_left_out(extraction, self.study.unlabelled)
+        left_out = extraction.left_out(self.study.unlabelled)
         result = self._ranked(without_slides(self.study.samples, left_out))
         return replace(
             result, left_out=list(left_out.values()), imported_features=extraction.without_recipe

@@ -22,7 +22,6 @@ from pathforge.policy.retrieval.entries import (
     entry_jobs,
     store_entries,
 )
-from pathforge.policy.shrinking import slides_left_out
 from pathforge.reports.viewer.index import portable
 from pathforge.slide_retrieval.entries import load_entry
 from pathforge.slide_retrieval.index import IndexedSample, IndexRecipe, Member, SlideIndex, is_index
@@ -73,7 +72,7 @@ def build_index(
     # A sample that lacks a failed slide would pass for whole, so it waits for the next run.
     failed = {outcome.wsi for outcome in extraction.outcomes if outcome.status == "failed"}
     whole = [sample for sample in samples if failed.isdisjoint(sample.slides)]
-    samples = without_slides(whole, slides_left_out(extraction))
+    samples = without_slides(whole, extraction.left_out())
     if not samples:
         raise PathForgeError(f"No slide has tiles to index. {some_of(extraction.failures)}")
     recipe = _recipe(config, combo, cohort, samples)

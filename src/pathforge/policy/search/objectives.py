@@ -15,8 +15,8 @@ from pathforge.core.datasets.splits import Indices
 from pathforge.core.evaluation.base import Floats, Predictions, sign_of
 from pathforge.core.evaluation.bootstrap import Estimate
 from pathforge.core.experiments import Experiment
-from pathforge.policy.bags import Source, load_bags
 from pathforge.policy.benchmarking import BenchmarkingPolicy
+from pathforge.policy.fitting import Source, load_bags
 from pathforge.policy.retrieval import RetrievalPolicy
 from pathforge.policy.scoring import Scorer
 from pathforge.policy.study import Study, design_study

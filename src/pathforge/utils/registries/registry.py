@@ -1,5 +1,6 @@
 """The one registry class."""
 
+import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -40,6 +41,7 @@ class Entry:
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     descriptor: str | None = None
     uses_labels: bool = False
+    _token: str = field(default_factory=lambda: os.urandom(16).hex(), init=False, repr=False)
 
     @property
     def source_file(self) -> str | None:
@@ -49,9 +51,11 @@ class Entry:
 
     @property
     def code_digest(self) -> str | None:
-        """Identifies the code of a user's own entry, unless that is in a notebook."""
-        files = [] if isinstance(self.target, str) else source_files(self.target.__module__)
-        return content_digest(files) if files else None
+        """Identifies the code of a user's own entry. In a notebook, only this process knows it."""
+        if isinstance(self.target, str):
+            return None
+        files = source_files(self.target.__module__)
+        return content_digest(files) if files else self._token
 
 
 class Registry:
@@ -65,7 +69,13 @@ class Registry:
         """Return a decorator that registers its class or factory under ``name``."""
 
         def add(target: F) -> F:
-            if name in self.entries:
+            # A notebook's cell may be run again.
+            home = (
+                getattr(self.entries[name].target, "__module__", "")
+                if name in self.entries
+                else None
+            )
+            if home is not None and not home == target.__module__ == "__main__":
                 raise RegistryError(f"The {self.kind} name {name!r} is already registered.")
             self.entries[name] = Entry(
                 target,
