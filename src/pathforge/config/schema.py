@@ -40,6 +40,13 @@ class _AsTyped(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def generate_inner(self, schema: Any) -> JsonSchemaValue:
+        """Pydantic leaves a bound that follows a validator under its own name."""
+        found, names = super().generate_inner(schema), self.ValidationsMapping.numeric
+        for key in found.keys() & names.keys():
+            found[names[key]] = found.pop(key)
+        return found
+
     def function_before_schema(self, schema: Any) -> JsonSchemaValue:
         declared = super().function_before_schema(schema)
         is_axis = schema["function"]["function"] is listed
