@@ -7,7 +7,7 @@ from pathlib import Path
 
 import openpyxl
 import pytest
-from support import pathforge, read_csv, write_csv
+from support import pathforge, read_csv, tissue, write_csv
 
 from pathforge import Config, Experiment
 from pathforge.core.io.tables import read_table, write_table
@@ -255,3 +255,16 @@ def test_an_install_hint_names_where_this_copy_came_from(
     (record / "direct_url.json").write_text(origin)
     monkeypatch.syspath_prepend(tmp_path)
     assert install_hint("distributed").endswith(f" -m pip install {requirement}")
+
+
+def test_init_keeps_the_tables_own_test_slides_out_of_training(project):
+    for number in range(4):
+        cells = {"Patient ID": number, "Set": "Train" if number else "Test", "Grade": number % 3}
+        project.add_slide(f"s{number}", tissue(0, 256), **cells)
+    write_csv(project.table, project.rows)
+    init = f"init {project.slides} {project.table} --output {project.folder}"
+    assert "label_column: Grade" in pathforge(f"{init}/a.yaml").stdout
+    datasets = Experiment(project.folder / "a.yaml").load_annotations().datasets
+    assert [(d.used_for, len(d)) for d in datasets] == [("testing", 1), ("training", 3)]
+    write_csv(project.table, [row | {"Other": row["Set"].lower()} for row in project.rows])
+    assert "Set, Other each split the slides" in pathforge(f"{init}/b.yaml").stderr

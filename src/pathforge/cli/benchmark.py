@@ -20,7 +20,7 @@ from pathforge.cli.infer import view_hint
 if TYPE_CHECKING:
     from pathforge.reports.ranking import Ranking
 
-app = new_app("Rank multiple-instance models, or retrieval methods, on a cohort.")
+app = new_app("Rank MIL models, or retrieval methods, on a cohort.")
 
 
 @app.command()

@@ -115,7 +115,7 @@ def view(
     plugins: Plugins = None,
     log_level: LogOption = LogLevel.INFO,
 ) -> None:
-    """Browse a folder's slides, their heatmaps and their similar slides."""
+    """Browse a folder's slides, heatmaps and similar slides."""
     with command(log_level):
         from pathforge.policy.viewing import Viewer
 

@@ -29,7 +29,7 @@ def init(
 
 
 def check(config: ConfigOption, log_level: LogOption = LogLevel.INFO) -> None:
-    """Report every problem in the configuration, table and slide headers."""
+    """Find every problem in the configuration, table and slides."""
     with command(log_level):
         from pathforge.policy.checking import check_project
 
@@ -87,7 +87,7 @@ def plan(
     memory_budget_mb: int | None = None,
     log_level: LogOption = LogLevel.INFO,
 ) -> None:
-    """Print a slide's tile plan as JSON, with no pixels or names in it."""
+    """Print a slide's tile plan as JSON, without pixels or names."""
     with command(log_level):
         from pathforge.policy.audit import audit_plan
 

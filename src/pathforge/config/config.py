@@ -37,6 +37,7 @@ class ExperimentConfig(Section):
     mode: Literal["benchmark", "optimization", "feature_extraction", "inference"] | None = None
     task: str | None = None
     slide_column: Name = "slide"
+    dataset_column: Name = "dataset"
     patient_column: Name | None = "patient"
     site_column: Name | None = None
     label_column: Name = "category"

@@ -69,8 +69,9 @@ class _AsTyped(GenerateJsonSchema):
                 declared["examples"] = _names(_NAMED[key])["examples"]
             if key in _ALSO:
                 words = {"enum": _ALSO[key]}
-                lists = [{"type": "array"}] * (key == "color_norm")
-                keys[key] = {"anyOf": [declared, words, *lists]}
+                if key == "color_norm":  # Either spelling may also stand in the axis's list.
+                    declared["anyOf"][0]["items"] = {"anyOf": [declared["anyOf"][1], words]}
+                keys[key] = {"anyOf": [declared, words]}
             elif TEXT_KEY.search(key) or key in ("time", "constraint"):
                 keys[key] = {"anyOf": [declared, {"type": ["number", "boolean"]}]}
         if model is Dimension:

@@ -158,12 +158,14 @@ class InferencePolicy:
     def _settings_for(self, path: Path) -> tuple[Config, PredictionOptions]:
         own, features = self.experiment.cfg, self.predictor.package.manifest.features
         table = read_table(path, own.experiment.slide_column, "set experiment.slide_column")
-        named = {folded(name) for name in table.column("dataset")}
+        named = {folded(name) for name in table.column(own.experiment.dataset_column)}
         datasets = [d for d in own.datasets if folded(d.name) in named] or own.datasets
         experiment = own.experiment.model_dump(exclude={"annotation_sheet", "site_column"})
         experiment |= self.predictor.package.manifest.task.settings | {
             "annotation_file": path.resolve()
         }
+        if not table.has(own.experiment.dataset_column) and len(datasets) == 1:
+            del experiment["dataset_column"]
         if experiment["aggregation_level"] != "patient" and not table.has(
             experiment["patient_column"] or ""
         ):

@@ -22,7 +22,7 @@ _LABEL = "category", "label", "class", "target", "diagnosis", "subtype"
 _TIME = "time", "survival_time", "os_months", "os.time", "os_time"
 _EVENT = "event", "survival_event", "os_status", "os", "status"
 _NOT_A_LABEL = re.compile(r"dataset|split|fold|site|cent(er|re)|fallback_mpp|wsi_path|^case$")
-_MOST_NUMBERED_CLASSES = 10
+_MOST_NUMBERED_CLASSES, _MOST_DATASETS = 10, 6
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,10 @@ def write_starter_config(
     slide_column, sheet = _slide_column(table_path, sheet, FileIndex(slides_dir, SLIDE_SUFFIXES))
     table = read_table(table_path, slide_column, "name the column of slides", sheet)
     patient = _named(table, _PATIENT)
-    task = _task(table, label_column, {slide_column, patient})
-    notes = [f"{key}: {value}" for key, value in ({"slide_column": slide_column} | task).items()]
+    split = _named(table, ("dataset",)) or _split_column(table, {slide_column, label_column})
+    task = _task(table, label_column, {slide_column, patient, split})
+    columns = {"slide_column": slide_column} | ({"dataset_column": split} if split else {})
+    notes = [f"{key}: {value}" for key, value in (columns | task).items()]
     notes.append(
         f"patient_column: {patient}"
         if patient
@@ -63,11 +65,8 @@ def write_starter_config(
     def nearby(path: Path) -> str:
         """Relative where the two are neighbours, so that the project can be moved as a whole."""
         home, path = output.resolve().parent, path.resolve()
-        return _quoted(
-            Path(
-                os.path.relpath(path, home) if path.is_relative_to(home.parent) else path
-            ).as_posix()
-        )
+        is_near = path.is_relative_to(home.parent)
+        return _quoted(Path(os.path.relpath(path, home) if is_near else path).as_posix())
 
     lines = [
         "# Relative paths start at this file. Check it with: pathforge check --config THIS_FILE",
@@ -76,14 +75,14 @@ def write_starter_config(
         "  project_root: experiments  # Results go to project_root/project_name.",
         f"  annotation_file: {nearby(table_path)}",
         *([f"  annotation_sheet: {_quoted(sheet)}"] if sheet else []),
-        f"  slide_column: {_quoted(slide_column)}",
+        *(f"  {key}: {_quoted(value)}" for key, value in columns.items()),
         "  # A patient's slides stay in one fold. null declares each slide its own patient.",
         f"  patient_column: {_quoted(patient)}" if patient else "  # patient_column: null",
         *(f"  {key}: {_quoted(value)}" for key, value in task.items()),
         "  report: true  # A contact sheet of all slides, overviews.html.",
         "",
         "datasets:",
-        *_dataset_lines(table, nearby(slides_dir), notes),
+        *_dataset_lines(table.column(split) if split else [], nearby(slides_dir), notes),
         "",
         "benchmark_parameters:  # Every combination of these lists is run.",
         "  tile_px: [256]",
@@ -155,14 +154,31 @@ def _task(table: Table, label: str | None, taken: set[str | None]) -> dict[str, 
     return {"task": "classification", "label_column": label}
 
 
-def _dataset_lines(table: Table, slides_dir: str, notes: list[str]) -> Iterator[str]:
-    names = {folded(name): name for name in table.column("dataset") if name}
+def _split_column(table: Table, taken: set[str | None]) -> str | None:
+    """Find a column that sets slides aside, under any heading. They must not be trained on."""
+    found = []
+    for title, *cells in zip(table.header, *(cells for _, cells in table.lines), strict=True):
+        values = set(cells) if title and title not in taken else set()
+        uses = {_use_of(value) for value in values}
+        trains = any(value.casefold().startswith("train") for value in values)
+        found += [title] * (trains and len(uses) > 1 and len(values) <= _MOST_DATASETS)
+    if len(found) > 1:
+        raise InputError(
+            f"The columns {', '.join(found)} each split the slides. Name one of them dataset."
+        )
+    return next(iter(found), None)
+
+
+def _use_of(name: str) -> str:
+    if re.search("test|extern|hold", name, re.IGNORECASE):
+        return "testing"
+    return "validation" if re.search(r"(?i)(^|[^a-z])(val|dev|tun)", name) else "training"
+
+
+def _dataset_lines(cells: list[str], slides_dir: str, notes: list[str]) -> Iterator[str]:
+    names = {folded(name): name for name in cells if name}
     for name in names.values() or ["slides"]:
-        use = "training"
-        if len(names) > 1 and re.search("test|extern|hold", name, re.IGNORECASE):
-            use = "testing"
-        elif len(names) > 1 and re.search(r"(^|[^a-z])(val|dev|tun)", name, re.IGNORECASE):
-            use = "validation"
+        use = _use_of(name) if len(names) > 1 else "training"
         notes.append(f"dataset {name}: {use}")
         yield f"  - name: {_quoted(name)}"
         yield f"    slides_dir: {slides_dir}"

@@ -133,9 +133,10 @@ def _assign_rows(config: Config, cohort: Cohort, problems: Problems) -> dict[int
     table, by_name = cohort.table, {folded(dataset.name): dataset for dataset in cohort.datasets}
     if not table.lines:
         raise InputError(f"{table.name} has a header but no rows.")
-    if len(config.datasets) == 1 and not table.has("dataset"):
+    column = config.experiment.dataset_column
+    if len(config.datasets) == 1 and column == "dataset" and not table.has(column):
         return dict.fromkeys(range(len(table.lines)), cohort.datasets[0])
-    names = table.column("dataset", "with several datasets, it says which each slide is in")
+    names = table.column(column, "experiment.dataset_column says which dataset a slide is in")
     configured = {folded(dataset.name) for dataset in config.datasets}
     for row, name in enumerate(names):
         if not name:
