@@ -244,7 +244,7 @@ def test_flat_scripts_are_the_run_commands(name):
         ('{"url": "file:///a/b.whl", "archive_info": {}}', "'/a/b.whl[cluster]'"),
         (
             '{"url": "file:///a", "vcs_info": {"vcs": "git", "commit_id": "1f"}}',
-            "'pathforge-wsi[cluster] @ git+file:///a@1f'",
+            "'pathforge-wsi[cluster] @ git+file://localhost/a@1f'",
         ),
     ],
 )

@@ -2,11 +2,13 @@
 
 import errno
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from support import TILING, add_cohort, pathforge, read_csv
@@ -135,7 +137,7 @@ def test_an_inventory_is_read_once_for_each_version_of_a_file(project, monkeypat
     project.add_bag("a", np.ones((3, 4)))
     first = read_inventory(path := project.artifacts / "a.h5")
     with monkeypatch.context() as patch:
-        patch.setattr(inventory, "FileHandleH5", None)
+        patch.setattr(inventory, "open_artifact", None)
         assert read_inventory(path) == first
     project.add_bag("a", np.ones((5, 4)))
     assert read_inventory(path).tilings[TILING].tiles == 5
@@ -176,3 +178,21 @@ def test_a_study_goes_on_after_half_a_line(project):
             "optimize run", optimization={"trials": trials, "pruner": "none"}, **settings
         )
         assert f"{trials} COMPLETE" in done.stdout
+
+
+def test_an_artifact_that_the_user_holds_open_is_read_and_extended(project):
+    project.add_slide("a")
+    project.run()
+    with h5py.File(project.artifacts / "a.h5"):
+        assert "1 done, 1 reused" in project.run(grid={"tile_px": [256, 128]}).stdout
+
+
+def test_damage_deep_in_an_artifact_is_named(project):
+    add_cohort(project, 2)
+    project.run("retrieval representations")
+    path = project.artifacts / "slide_retrieval/slide/main-00-0.h5"
+    whole = path.read_bytes()
+    for found in re.finditer(b"HEAP", whole):  # Each group keeps its members' names in one.
+        path.write_bytes(whole[: found.start()] + b"oops" + whole[found.end() :])
+        done = project.run("retrieval index --output " + str(project.folder / str(found.start())))
+        assert (done.exit_code, f"{path} is damaged" in done.stderr) == (1, True), done.stderr

@@ -13,7 +13,12 @@ from sksurv.linear_model.coxph import BreslowEstimator
 from sksurv.util import Surv
 
 from pathforge.core.evaluation.base import Predictions, sign_of
-from pathforge.core.evaluation.bootstrap import PatientBootstrap, compare_all, selection_corrected
+from pathforge.core.evaluation.bootstrap import (
+    Estimate,
+    PatientBootstrap,
+    compare_all,
+    selection_corrected,
+)
 from pathforge.core.evaluation.hazards import fit_baseline
 from pathforge.utils.registries import CLASSIFICATION_METRICS, REGRESSION_METRICS, SURVIVAL_METRICS
 
@@ -207,7 +212,7 @@ def test_picking_among_equal_models_finds_no_difference_and_no_skill():
     assert np.mean([any(d.is_real for d in compare_all(in_bag)) for in_bag, _ in trials]) <= 0.15
     assert np.mean([in_bag[:, 0].max() for in_bag, _ in trials]) > 0.58
     assert np.mean(
-        [selection_corrected(*trial, sign=1).value for trial in trials]
+        [selection_corrected(*trial, 1, Estimate(0.6, 0.5, 0.7)).value for trial in trials]
     ) == pytest.approx(0.5, abs=0.025)
 
 

@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
@@ -264,3 +265,24 @@ def test_real_jpeg2000_and_ome_slides_equal_their_references(data):
     svs, ome = data / "slides/TCGA-CR-7395-01A-01-TS1.svs", data / "slides/OS-1-detail.ome.tif"
     assert np.array_equal(whole(svs), by_openslide(svs))
     assert np.array_equal(whole(ome), tifffile.imread(ome))
+
+
+def test_tiffs_that_tifffile_decodes_to_other_pixels_are_refused(tmp_path):
+    image = gradient(256, 256)
+    write_tiff(tmp_path / "ycbcr.tif", image, photometric="ycbcr", subsampling=(1, 1))
+    with pytest.raises(SlideError, match="YCbCr without JPEG"):
+        open_slide(tmp_path / "ycbcr.tif")
+    tifffile.imwrite(tmp_path / "a.ome.tif", image, photometric="rgb")
+    xml = tifffile.tiffcomment(tmp_path / "a.ome.tif")
+    uuid = re.search('UUID="([^"]*)"', xml)[1]
+    link = f'<TiffData IFD="0" PlaneCount="1"><UUID FileName="a.ome.tif">{uuid}</UUID></TiffData>'
+    xml = re.sub("<TiffData[^>]*/>", link, xml.replace(uuid, f"{uuid}0"))
+    tifffile.imwrite(tmp_path / "b.ome.tif", image // 2, description=xml, metadata=None)
+    with pytest.raises(SlideError, match="lies in other files"):
+        open_slide(tmp_path / "b.ome.tif")
+
+
+def test_a_bad_icc_profile_does_not_stop_openslide(tmp_path):
+    path = write_tiff(tmp_path / "a.tiff", gradient(256, 256), iccprofile=b"not a profile")
+    with OpenSlideSlide(path) as slide:
+        assert slide.icc_profile == b"not a profile"

@@ -10,7 +10,6 @@ from huggingface_hub.errors import (
     EntryNotFoundError,
     GatedRepoError,
     HfHubHTTPError,
-    LocalEntryNotFoundError,
 )
 
 from pathforge.utils.errors import InputError
@@ -41,7 +40,7 @@ class ModelFiles:
             return path if path.is_file() else None
         try:
             return Path(hf_hub_download(self.hub_id, name))
-        except (LocalEntryNotFoundError, HfHubHTTPError, ValueError) as error:
+        except Exception as error:  # The client also lets those of its HTTP library through.
             if isinstance(error, EntryNotFoundError) and isinstance(error, HfHubHTTPError):
                 return None
             raise unavailable(self.hub_id, error, gated=self.gated) from error
@@ -79,7 +78,7 @@ def unavailable(hub_id: str, error: Exception, *, gated: bool = False) -> InputE
             "then run `hf auth login` or set HF_TOKEN."
         )
     else:
-        remedy = "Check its name and the network."
+        remedy = "Check its name, the network and the space in HF_HOME."
     return InputError(
         f"Cannot download {hub_id} ({type(error).__name__}). {remedy} "
         "Without a network, give a downloaded copy as model_path."

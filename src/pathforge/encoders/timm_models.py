@@ -3,7 +3,6 @@
 from typing import Any
 
 import timm
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from timm.layers import SwiGLUPacked  # type: ignore[attr-defined]
 from torch import nn
 
@@ -52,10 +51,10 @@ def from_name(name: str, files: ModelFiles, pooling: Pooling | None) -> Backbone
     check_name(name)
     try:
         network = timm.create_model(name, pretrained=files.local is None, num_classes=0)
-    except (LocalEntryNotFoundError, HfHubHTTPError) as error:
-        raise unavailable(name, error) from error
     except RuntimeError as error:
         raise InputError(f"timm cannot load {name}: {error}") from error
+    except Exception as error:  # The hub's client lets those of its HTTP library through.
+        raise unavailable(name, error) from error
     if files.local is not None:
         load_weights(network, files.weights())
     return _backbone(network, _own_preprocessing(network.pretrained_cfg), pooling or "pooled")

@@ -10,7 +10,7 @@ from pathforge.core.datasets import WSI
 from pathforge.core.datasets.bags import Bag
 from pathforge.core.evaluation.base import Floats
 from pathforge.core.explainer_base import Explanation
-from pathforge.core.io.h5 import Coords, FileHandleH5, Heatmap, write_heatmaps
+from pathforge.core.io.h5 import Coords, Heatmap, open_artifact, write_heatmaps
 from pathforge.core.slide_processing.placement import Placement
 from pathforge.inference.predictor import Predictor
 from pathforge.reports.canvas import SlideCanvas
@@ -46,7 +46,7 @@ def save_heatmaps(
         with closing(SlideCanvas(wsi.artifact_path, tiling_id, wsi.path)) as canvas:
             place, leading = canvas.placement, task.leading_map(output)
             heatmaps = as_heatmaps(maps, place.coords, rows)
-            with FileHandleH5(wsi.artifact_path, "a") as handle:
+            with open_artifact(wsi.artifact_path, "a") as handle:
                 metadata = {"tile_px_level0": place.footprint_px}
                 write_heatmaps(handle, tiling_id, predictor.package.id, heatmaps, metadata)
             title = f"{wsi.slide}: {in_words(task.prediction_cells(output))}"

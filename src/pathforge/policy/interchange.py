@@ -14,7 +14,13 @@ from pathforge.core.datasets import WSI
 from pathforge.core.datasets.lookup import FileIndex, without_suffix
 from pathforge.core.experiments import Experiment
 from pathforge.core.io.foreign import FEATURE_SUFFIXES, read_foreign
-from pathforge.core.io.h5 import FileHandleH5, Inventory, read_coords, read_features, read_inventory
+from pathforge.core.io.h5 import (
+    Inventory,
+    open_artifact,
+    read_coords,
+    read_features,
+    read_inventory,
+)
 from pathforge.core.io.slides import SLIDE_SUFFIXES, open_slide, resolve_mpp
 from pathforge.core.slide_processing.importing import place, store_imported
 from pathforge.core.slide_processing.jobs import FeatureSet, Tiling
@@ -100,7 +106,7 @@ def export_anndata(
     def export_one(wsi: WSI, pair: tuple[Tiling, FeatureSet]) -> None:
         tiling, name = pair[0], pair[1].name
         held = _holding(wsi, tiling, name)
-        with FileHandleH5(wsi.artifact_path, "r") as handle:
+        with open_artifact(wsi.artifact_path) as handle:
             coords, features = (
                 read_coords(handle, tiling.id),
                 read_features(handle, tiling.id, name),

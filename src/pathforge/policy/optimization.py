@@ -152,7 +152,8 @@ class OptimizationPolicy:
         search.importances = runner.store.importances()
         if len(complete) > 1:
             in_bag, left_out = np.stack([runner.resamples(record) for record in complete], axis=1)
-            search.corrected = selection_corrected(in_bag, left_out, objective.sign)
+            own_score = best.splits["val"][objective.metric]
+            search.corrected = selection_corrected(in_bag, left_out, objective.sign, own_score)
         search.write_table()
         winner.write(search)
         # In a project of its own, so that running it replaces none of these outputs.

@@ -82,7 +82,8 @@ class Scorer:
             return [], None
         in_bag = np.array([run.resampled for run in ranked])
         left_out = np.array([self.out_of_bag(run) for run in ranked])
-        return compare_all(in_bag), selection_corrected(in_bag, left_out, sign_of(self._metric))
+        sign, winner = sign_of(self._metric), ranked[0].splits["val"].estimates[self._study.rank_by]
+        return compare_all(in_bag), selection_corrected(in_bag, left_out, sign, winner)
 
     def site_only(self) -> Estimate | None:
         """Score a prediction from the other patients of the same site, with no image at all."""

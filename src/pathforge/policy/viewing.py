@@ -12,7 +12,13 @@ from typing import Any, cast
 from waitress.server import create_server
 
 from pathforge.core.datasets.bags import Bag
-from pathforge.core.io.h5 import FileHandleH5, Heatmap, read_coords, read_heatmaps, read_inventory
+from pathforge.core.io.h5 import (
+    Heatmap,
+    open_artifact,
+    read_coords,
+    read_heatmaps,
+    read_inventory,
+)
 from pathforge.core.io.h5.mapping import MappedFeatures
 from pathforge.inference.package import ModelPackage
 from pathforge.inference.predictor import Predictor
@@ -75,7 +81,7 @@ class Viewer:
 
     def _heatmaps_of(self, slide: IndexedSlide) -> dict[str, Heatmap]:
         tiling_id = self._index.tiling_id
-        with FileHandleH5(slide.artifact, "r") as handle:
+        with open_artifact(slide.artifact) as handle:
             if self._index.model is None:
                 return read_heatmaps(handle, tiling_id, self._index.stored_model)
             coords = read_coords(handle, tiling_id)

@@ -13,7 +13,13 @@ from matplotlib import colormaps
 from numpy.typing import NDArray
 from PIL import Image
 
-from pathforge.core.io.h5 import FileHandleH5, Heatmap, layout, read_inventory, read_tissue
+from pathforge.core.io.h5 import (
+    Heatmap,
+    layout,
+    open_artifact,
+    read_inventory,
+    read_tissue,
+)
 from pathforge.core.io.slides import Pixels, Slide, WindowReader, open_slide, slide_digest
 from pathforge.core.slide_processing.overview import build_overview
 from pathforge.core.slide_processing.placement import Placement
@@ -148,7 +154,7 @@ class SlideCanvas:
 
     @cached_property
     def _tissue(self) -> Shapes:
-        with FileHandleH5(self._artifact, "r") as handle:
+        with open_artifact(self._artifact) as handle:
             return Shapes(read_tissue(handle, layout.DETECTED_TISSUE) or read_tissue(handle))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from PIL import Image
 
-from pathforge.core.io.h5 import FileHandleH5, read_overview
+from pathforge.core.io.h5 import open_artifact, read_overview
 from pathforge.reports.pages import data_url, write_page
 
 _SIDE_PX = 400
@@ -43,7 +43,7 @@ def write_contact_sheet(path: Path, rows: Sequence[tuple[Mapping[str, Any], Path
 
 def overview_url(artifact: Path, tiling_id: str) -> str | None:
     """Return a slide's overview, reduced and embedded, if it has one."""
-    with FileHandleH5(artifact, "r") as handle:
+    with open_artifact(artifact) as handle:
         jpeg = read_overview(handle, tiling_id)
     if jpeg is None:
         return None

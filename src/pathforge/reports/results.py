@@ -28,8 +28,8 @@ def estimate_cells(splits: Mapping[str, Mapping[str, Estimate]]) -> dict[str, ob
 class SplitScores:
     """One combination on one set of samples."""
 
-    samples: list[Sample]
-    predictions: Predictions
+    samples: list[Sample] = field(repr=False)
+    predictions: Predictions = field(repr=False)
     estimates: dict[str, Estimate]
 
 
@@ -41,7 +41,7 @@ class Run(RankedRun):
     splits: dict[str, SplitScores] = field(default_factory=dict)
     checkpoint_path: str = ""
     # The ranking metric on the validation patients, and then on each resample of them.
-    resampled: Floats | None = None
+    resampled: Floats | None = field(default=None, repr=False)
 
 
 @dataclass(kw_only=True, repr=False)

@@ -30,8 +30,8 @@ class RetrievalRun(RankedRun):
     combo: RetrievalCombo
     representation_id: str = ""
     cohort_digest: str = ""
-    hits: list[list[Hit]] = field(default_factory=list)
-    judged: Predictions | None = None
+    hits: list[list[Hit]] = field(default_factory=list, repr=False)
+    judged: Predictions | None = field(default=None, repr=False)
     estimates: dict[str, Estimate] = field(default_factory=dict)
     resampled: Floats = field(default_factory=lambda: np.empty(0))
     out_of_bag: Floats = field(default_factory=lambda: np.empty(0))

@@ -13,7 +13,7 @@ from pathforge.config import SlideProcessingConfig
 from pathforge.config.retrieval import RepresentationChoice
 from pathforge.core.datasets import WSI
 from pathforge.core.datasets.bags import Bag
-from pathforge.core.io.h5 import FileHandleH5
+from pathforge.core.io.h5 import FileHandleH5, open_artifact
 from pathforge.core.io.h5.mapping import MappedFeatures
 from pathforge.core.io.h5.values import Json
 from pathforge.core.io.slide_retrieval.retrieval_representations import read_entry_recipe
@@ -96,7 +96,7 @@ def current_entry(job: EntryJob) -> EntryOutcome | None:
     if not job.path.exists():
         return None
     recipe = _Source(job).recipe
-    with FileHandleH5(job.path, "r") as handle:
+    with open_artifact(job.path) as handle:
         return EntryOutcome("reused", recipe) if _is_current(handle, job, recipe) else None
 
 
@@ -104,7 +104,7 @@ def store_entry(job: EntryJob) -> EntryOutcome:
     """Compute and store a job's entry. Any number of processes may do so at once."""
     source = _Source(job)
     representation = source.represent()
-    with FileHandleH5(job.path, "a") as handle:
+    with open_artifact(job.path, "a") as handle:
         # Another process may have stored it meanwhile, perhaps with keys that this one lacks.
         if not _is_current(handle, job, source.recipe):
             save_slide_retrieval_representation(
@@ -119,11 +119,11 @@ def store_entry(job: EntryJob) -> EntryOutcome:
 
 def load_entry(job: EntryJob, outcome: EntryOutcome) -> RetrievalRepresentation:
     """Return the entry that :func:`store_entry` reported, but for its bulky ``group_ids``."""
-    with FileHandleH5(job.path, "r") as handle:
+    with open_artifact(job.path) as handle:
         found = load_slide_retrieval_representation(retrieval_artifact=handle, **job.address)
         if found is None or not _is_current(handle, job, outcome.recipe):
             raise SlideError(f"{job.path} changed during the run. Run again.")
-    del found.additional_data["group_ids"]
+        del found.additional_data["group_ids"]
     return replace(found, sample_id=job.sample_id)
 
 

@@ -7,6 +7,7 @@ from pathforge.core.io.h5 import FileHandleH5
 from pathforge.core.io.h5.values import Json
 from pathforge.core.io.slide_retrieval.retrieval_representations import (
     read_retrieval_representation_entry,
+    retrieval_representation_entry_exists,
     write_retrieval_representation_entry,
 )
 from pathforge.slide_retrieval.types import RetrievalItemIdentity, RetrievalRepresentation
@@ -41,10 +42,9 @@ def load_slide_retrieval_representation(
 ) -> RetrievalRepresentation | None:
     """Return a stored representation, if there is one."""
     address = retrieval_artifact, tile_id, representation_id, entry_id
-    try:
-        entry = read_retrieval_representation_entry(*address)
-    except KeyError:
+    if not retrieval_representation_entry_exists(*address):
         return None
+    entry = read_retrieval_representation_entry(*address)
     return RetrievalRepresentation(
         entry["metadata"].get("sample_id", retrieval_artifact.path.stem),
         entry["embedding"],

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 from rich.console import Console
 from rich.progress import (
@@ -15,6 +16,8 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
+from pathforge.utils.optional import is_installed
+
 Advance = Callable[[float], None]
 _LOG_INTERVAL_S = 30
 
@@ -22,7 +25,10 @@ _LOG_INTERVAL_S = 30
 @cache
 def stderr_console() -> Console:
     """Return the console that bars and log lines share. It never reads users' text as markup."""
-    return Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
+    if Console().is_jupyter and not is_installed("ipywidgets"):  # Rich's bars need it there.
+        plain |= {"force_jupyter": False, "force_terminal": False}
+    return Console(stderr=True, soft_wrap=True, **plain)
 
 
 @contextmanager

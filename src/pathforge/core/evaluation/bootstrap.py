@@ -128,13 +128,16 @@ def compare_all(scores: Floats) -> list[Difference]:
     return differences
 
 
-def selection_corrected(in_bag: Floats, left_out: Floats, sign: int) -> Estimate:
+def selection_corrected(in_bag: Floats, left_out: Floats, sign: int, winner: Estimate) -> Estimate:
     """Estimate what picking the best combination achieves on patients that did not pick it.
 
-    This is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis (2018).
+    This is the bootstrap bias correction of Tsamardinos, Greasidou and Borboudakis (2018). If
+    ``winner``, the best one's own score, is perfect, the resamples cannot lower its interval.
     """
     usable = np.flatnonzero(~np.isnan(in_bag[:, 1:] + left_out[:, 1:]).any(0)) + 1
     if not len(usable):
         return Estimate(np.nan, np.nan, np.nan)
     scores = left_out[(sign * in_bag[:, usable]).argmax(0), usable]
-    return Estimate.of(scores.mean(), scores)
+    corrected = Estimate.of(scores.mean(), scores)
+    is_perfect = sign > 0 and np.isclose(winner.value, 1, 0, 1e-9)
+    return replace(corrected, low=min(corrected.low, winner.low)) if is_perfect else corrected

@@ -71,7 +71,7 @@ def _read_arrays(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
         held = load_tensors(path)
         items = held.items() if isinstance(held, dict) else [("features", held)]
         return {k: v.detach().float().numpy() for k, v in items if hasattr(v, "detach")}, {}
-    with h5py.File(path, "r", locking=False) as file:
+    with path.open("rb") as stream, h5py.File(stream, "r") as file:
         stored = {name: file[name] for name in ("features", "feats", "coords") if name in file}
         for dataset in stored.values():  # Compressed, it may be far larger than its file.
             SLIDE_TILES.check(max(dataset.shape, default=0), path.name, SlideError)

@@ -12,8 +12,8 @@ from pathforge.core.io.foreign import ForeignFeatures
 from pathforge.core.io.h5 import (
     Coords,
     FeatureSpool,
-    FileHandleH5,
     Inventory,
+    open_artifact,
     read_coords,
     read_features,
     write_features,
@@ -70,7 +70,7 @@ def store_imported(
 ) -> None:
     """Store the features in the order of any stored tiles. Only ``overwrite`` removes work."""
     features = found.features.astype(np.float32)
-    with FileHandleH5(artifact, "a") as handle:
+    with open_artifact(artifact, "a") as handle:
         stored = Inventory.of(handle).tilings.get(tiling.id)
         order = _row_order(read_coords(handle, tiling.id), coords) if stored else None
         if stored and order is not None:

@@ -5,7 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pathforge.core.io.h5 import Coords, FileHandleH5, Inventory, read_coords, read_overview
+from pathforge.core.io.h5 import (
+    Coords,
+    Inventory,
+    open_artifact,
+    read_coords,
+    read_overview,
+)
 from pathforge.core.io.slides import Slide
 from pathforge.core.slide_processing.geometry import UNPLACED_LEVEL
 
@@ -25,7 +31,7 @@ class Placement:
     @classmethod
     def read(cls, artifact: Path, tiling_id: str, slide: Slide | None) -> "Placement | None":
         """Return None for a tiling with no tile, or none whose place is known."""
-        with FileHandleH5(artifact, "r") as handle:
+        with open_artifact(artifact) as handle:
             held, coords = Inventory.of(handle), read_coords(handle, tiling_id)
             jpeg = read_overview(handle, tiling_id)
         if not len(coords) or coords[0, 4] == UNPLACED_LEVEL:

@@ -10,6 +10,7 @@ from pathforge.core.io.h5 import (
     FileHandleH5,
     Inventory,
     layout,
+    open_artifact,
     read_coords,
     write_features,
     write_tiling,
@@ -30,7 +31,7 @@ def save_result(
     if not bags:
         return
     path, digest = result.job.artifact_path, result.record["digest"]
-    with FileHandleH5(path, "a") as handle:
+    with open_artifact(path, "a") as handle:
         # Checked under the lock, as another run may have renewed the artifact meanwhile.
         recorded = Inventory.of(handle).slide
         if recorded and recorded["digest"] != digest:

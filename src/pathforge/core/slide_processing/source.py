@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from pathforge.config import SlideProcessingConfig
-from pathforge.core.io.h5 import Coords, FileHandleH5, read_coords
+from pathforge.core.io.h5 import Coords, open_artifact, read_coords
 from pathforge.core.io.h5.values import Json
 from pathforge.core.io.slides import (
     Pixels,
@@ -159,7 +159,7 @@ def plan_bag(
     """Fill in a bag's coordinates, stored or newly planned, and return how to read them."""
     tiling = bag.job.tiling
     if bag.job.reuses_coords:
-        with FileHandleH5(result.job.artifact_path, "r") as handle:
+        with open_artifact(result.job.artifact_path) as handle:
             bag.coords = read_coords(handle, tiling.id)
         geometry = stored_geometry(source.slide, source.mpp, tiling, bag.coords)
         admission = source.admit(geometry, tiling.tile_px, views)

@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from pathforge.config import SlideProcessingConfig
-from pathforge.core.io.h5 import FileHandleH5, read_coords, read_inventory
+from pathforge.core.io.h5 import open_artifact, read_coords, read_inventory
 from pathforge.core.io.slides import Pixels
 from pathforge.core.slide_processing.geometry import stored_geometry
 from pathforge.core.slide_processing.jobs import Tiling
@@ -30,7 +30,7 @@ def save_tile_images(
 ) -> None:
     """Fill ``folder`` with ``{x}_{y}.png`` for each stored tile, unless it is up to date."""
     record = read_inventory(artifact_path).slide
-    with FileHandleH5(artifact_path, "r") as handle:
+    with open_artifact(artifact_path) as handle:
         coords = read_coords(handle, tiling.id)
     mark = digest_of(
         [record, hashlib.sha256(coords.tobytes()).hexdigest(), settings.apply_icc_profile]

@@ -124,8 +124,11 @@ class RetrievalPolicy:
         ranked = sorted((r for r in runs if not r.error), key=lambda r: -r.resampled[0].round(12))
         for place, run in enumerate(ranked, 1):
             run.rank = place
-        in_bag, out_of_bag = [r.resampled for r in ranked], [r.out_of_bag for r in ranked]
-        is_contest = len(ranked) > 1
+        differences, corrected = [], None
+        if len(ranked) > 1:
+            in_bag, left_out = np.stack([(r.resampled, r.out_of_bag) for r in ranked], axis=1)
+            differences = compare_all(in_bag)
+            corrected = selection_corrected(in_bag, left_out, 1, ranked[0].estimates[study.rank_by])
         return RetrievalResult(
             folder=self.experiment.project_root,
             config=config,
@@ -136,10 +139,8 @@ class RetrievalPolicy:
             queries=study.queries,
             references=study.references,
             captions=study.captions,
-            differences=compare_all(np.array(in_bag)) if is_contest else [],
-            corrected=selection_corrected(np.array(in_bag), np.array(out_of_bag), 1)
-            if is_contest
-            else None,
+            differences=differences,
+            corrected=corrected,
         )
 
 

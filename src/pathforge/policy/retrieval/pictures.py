@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from pathforge.core.datasets.samples import Sample
-from pathforge.core.io.h5 import FileHandleH5
+from pathforge.core.io.h5 import open_artifact
 from pathforge.policy.retrieval.entries import entry_jobs
 from pathforge.reports.retrieval_figures import Thumbnails, write_hits, write_selection
 from pathforge.reports.retrieval_files import representation_folder, run_folder
@@ -46,7 +46,7 @@ def _drawings(result: RetrievalResult) -> Iterator[tuple[str, Callable[[], None]
 
 def _draw_selection(result: RetrievalResult, run: RetrievalRun, sample: Sample) -> None:
     (job,), choice = entry_jobs(result.config, run.combo, [sample]), run.combo.representation
-    with FileHandleH5(job.path, "r") as handle:
+    with open_artifact(job.path) as handle:
         entry = load_slide_retrieval_representation(retrieval_artifact=handle, **job.address)
     if entry is None:
         raise SlideError("Its entry was removed during the run.")

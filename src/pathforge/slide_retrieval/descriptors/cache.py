@@ -9,7 +9,13 @@ from numpy.typing import NDArray
 
 from pathforge.config import SlideProcessingConfig
 from pathforge.core.datasets import WSI
-from pathforge.core.io.h5 import Coords, FileHandleH5, Inventory, read_coords, read_inventory
+from pathforge.core.io.h5 import (
+    Coords,
+    Inventory,
+    open_artifact,
+    read_coords,
+    read_inventory,
+)
 from pathforge.core.io.slide_retrieval.descriptors import (
     descriptor_exists,
     read_descriptor,
@@ -37,7 +43,7 @@ class TiledSlide:
     @classmethod
     def read(cls, wsi: WSI, tiling: Tiling, settings: SlideProcessingConfig) -> "TiledSlide":
         """Read the tiling from the slide's artifact."""
-        with FileHandleH5(wsi.artifact_path, "r") as handle:
+        with open_artifact(wsi.artifact_path) as handle:
             coords = read_coords(handle, tiling.id)
         return cls(wsi, tiling, settings, read_inventory(wsi.artifact_path), coords)
 
@@ -58,7 +64,7 @@ class TiledSlide:
         # Another program records no source. Its descriptors are trusted only with its own tiles.
         trusted = [source] if self.held.tilings[self.tiling.id].recipe else [source, None]
         if path.exists():
-            with FileHandleH5(path, "r") as handle:
+            with open_artifact(path) as handle:
                 for digest in trusted:
                     if descriptor_exists(
                         handle,
@@ -69,7 +75,7 @@ class TiledSlide:
                     ):
                         return read_descriptor(handle, *address)
         rows = self._computed(descriptor)
-        with FileHandleH5(path, "a") as handle:
+        with open_artifact(path, "a") as handle:
             write_descriptor(handle, *address, rows, attrs=descriptor.contract | {"source": source})
         return rows
 

@@ -46,6 +46,7 @@ def _requirement(extra: str) -> list[str]:
     origin = json.loads(next(filter(None, records), "{}"))
     url, name = origin.get("url", ""), f"{_DISTRIBUTION}[{extra}]"
     if source := origin.get("vcs_info"):
+        url = url.replace("file:///", "file://localhost/")  # Older pips demand a host.
         return [f"{name} @ {source['vcs']}+{url}@{source['commit_id']}"]
     if not url.startswith("file:"):
         return [f"{name} @ {url}" if url else name]

@@ -1,6 +1,6 @@
 """The slide artifact: one HDF5 file for each slide."""
 
-from pathforge.core.io.h5.base import FileHandleH5
+from pathforge.core.io.h5.base import FileHandleH5, open_artifact
 from pathforge.core.io.h5.features import FeatureSpool, read_features, write_features
 from pathforge.core.io.h5.heatmaps import Heatmap, read_heatmaps, write_heatmaps
 from pathforge.core.io.h5.inventory import Inventory, StoredFeatures, StoredTiling, read_inventory
@@ -16,6 +16,7 @@ __all__ = [
     "Polygon",
     "StoredFeatures",
     "StoredTiling",
+    "open_artifact",
     "read_coords",
     "read_features",
     "read_heatmaps",

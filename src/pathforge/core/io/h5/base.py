@@ -1,8 +1,9 @@
 """Opening an artifact. A writer changes a copy, which replaces the file only when it is whole."""
 
+import errno
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import Literal, Self
@@ -11,7 +12,7 @@ import h5py
 
 from pathforge.core.io.h5.draft import open_draft
 from pathforge.core.io.h5.layout import FORMAT_VERSION, VERSION_ATTRIBUTE
-from pathforge.utils.errors import SlideError
+from pathforge.utils.errors import PathForgeError, SlideError
 from pathforge.utils.files import ensure_version, replacing
 from pathforge.utils.locks import locked
 
@@ -35,7 +36,7 @@ class FileHandleH5:
         self.path, self.mode = Path(path), mode
 
     def __enter__(self) -> Self:
-        self._session = self._open(self.path, "r") if self.mode == "r" else self._write()
+        self._session = self._read() if self.mode == "r" else self._write()
         self.h5 = self._session.__enter__()
         return self
 
@@ -46,6 +47,12 @@ class FileHandleH5:
         traceback: TracebackType | None,
     ) -> None:
         self._session.__exit__(kind, error, traceback)
+
+    @contextmanager
+    def _read(self) -> Iterator[h5py.File]:
+        # By its path, HDF5 would lock the file, or clash with the user's own open copy of it.
+        with self.path.open("rb") as stream, self._open(stream, "r") as file:
+            yield file
 
     @contextmanager
     def _write(self) -> Iterator[h5py.File]:
@@ -65,21 +72,32 @@ class FileHandleH5:
                 yield file
 
     @contextmanager
-    def _open(self, source: object, mode: str) -> Iterator[h5py.File]:
-        try:
-            file = h5py.File(source, mode, locking=False)
-        except OSError as error:
-            if error.errno:
-                raise
-            raise damaged(self.path, error) from error
-        with file:
-            version = file.attrs.get(VERSION_ATTRIBUTE, 0)
+    def _open(self, stream: object, mode: str) -> Iterator[h5py.File]:
+        with ExitStack() as stack:
+            with _understood(self.path):
+                file = stack.enter_context(h5py.File(stream, mode))
+                version = int(file.attrs.get(VERSION_ATTRIBUTE, 0))
             ensure_version(version, FORMAT_VERSION, f"The artifact {self.path}", SlideError)
             yield file
 
 
-def damaged(path: Path, error: Exception) -> SlideError:
-    """Return the error for an artifact that cannot be understood."""
-    return SlideError(
-        f"The artifact {path} is damaged ({error}). Restore it, or delete it to extract again."
-    )
+@contextmanager
+def open_artifact(path: Path, mode: Literal["r", "a"] = "r") -> Iterator[FileHandleH5]:
+    """Open an artifact for code that follows its layout, so that any surprise is damage."""
+    with _understood(path), FileHandleH5(path, mode) as handle:
+        yield handle
+
+
+@contextmanager
+def _understood(path: Path) -> Iterator[None]:
+    """Name the file, whichever of its many errors HDF5 raises on meeting damage."""
+    try:
+        yield
+    except (PathForgeError, MemoryError):
+        raise
+    except Exception as error:
+        if getattr(error, "errno", None) not in (None, errno.EINVAL):  # That is a bad offset.
+            raise
+        raise SlideError(
+            f"The artifact {path} is damaged ({error}). Restore it, or delete it to make it again."
+        ) from error

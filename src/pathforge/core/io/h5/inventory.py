@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from pathforge import __version__
 from pathforge.core.io.h5 import layout
-from pathforge.core.io.h5.base import FileHandleH5, damaged
+from pathforge.core.io.h5.base import FileHandleH5, open_artifact
 from pathforge.core.io.h5.values import Json, finished, get_json, json_attribute
 from pathforge.utils.cache import file_stamp, remembered
 from pathforge.utils.limits import SLIDE_TILES
@@ -48,11 +48,8 @@ class Inventory:
     @classmethod
     def of(cls, handle: FileHandleH5) -> "Inventory":
         """Take stock of an open artifact."""
-        try:
-            found = {name: _tiling(group) for name, group in handle.h5.get(layout.BAGS, {}).items()}
-            slide = json_attribute(handle.h5, layout.SLIDE_ATTRIBUTE)
-        except (OSError, KeyError, ValueError, RuntimeError, TypeError, AttributeError) as error:
-            raise damaged(handle.path, error) from error
+        found = {name: _tiling(group) for name, group in handle.h5.get(layout.BAGS, {}).items()}
+        slide = json_attribute(handle.h5, layout.SLIDE_ATTRIBUTE)
         return cls(slide, {name: tiling for name, tiling in found.items() if tiling})
 
 
@@ -63,7 +60,7 @@ def read_inventory(path: Path) -> Inventory:
     """Take stock of an artifact, which need not exist. HDF5 is slow at that, so it is done once."""
 
     def take_stock() -> bytes:
-        with FileHandleH5(path, "r") as handle:
+        with open_artifact(path) as handle:
             return _AS_JSON.dump_json(Inventory.of(handle))
 
     try:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pathforge.core.io.h5.base import FileHandleH5
+from pathforge.core.io.h5.base import open_artifact
 from pathforge.core.io.h5.features import read_features
 from pathforge.core.io.h5.inventory import StoredFeatures, read_inventory
 from pathforge.utils.cache import file_stamp, remembered
@@ -46,7 +46,7 @@ class MappedFeatures:
             if self.stored.offset is not None:
                 shape = self.stored.rows, self.stored.dim
                 return np.asarray(np.memmap(file, "<f4", "r", self.stored.offset, shape))
-        with FileHandleH5(self.path, "r") as handle:
+        with open_artifact(self.path) as handle:
             return read_features(handle, self.tiling_id, self.name)
 
     @cached_property

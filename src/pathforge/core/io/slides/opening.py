@@ -73,4 +73,8 @@ def _open(path: Path) -> Slide:
     if magic[:2] not in (b"II", b"MM"):
         raise SlideError("The file is empty, damaged, or in no slide format that PathForge reads.")
     slide = TiffSlide(path)
-    return OpenSlideSlide(path) if vendor == "aperio" and slide.needs_openslide else slide
+    if vendor == "aperio" and (slide.is_raw_ycbcr or slide.has_gaps):
+        return OpenSlideSlide(path)
+    if slide.is_raw_ycbcr:
+        raise SlideError("The file stores YCbCr without JPEG compression. Save it as RGB.")
+    return slide

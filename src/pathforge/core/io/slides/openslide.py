@@ -39,7 +39,8 @@ class OpenSlideSlide(Slide):
         if slide.properties.get("openslide.vendor") != "dicom":
             self.objective_power = numbers.get("objective-power")
         self.bounds_origin = int(numbers.get("bounds-x", 0)), int(numbers.get("bounds-y", 0))
-        self.icc_profile = slide.color_profile.tobytes() if slide.color_profile else None
+        # Unlike color_profile, this does not parse it, so a bad one matters only if it is applied.
+        self.icc_profile = slide.read_region((0, 0), 0, (0, 0)).info.get("icc_profile")
 
     def block_shape(self, level: int) -> tuple[int, int]:
         # Following the file's own tiles, where they are squarish, decodes each of them once.

@@ -41,6 +41,10 @@ class TiffSlide(Slide):
         with TiffFile(path) as tiff:
             main = main_series(tiff)
             self._pages = pyramid_pages(tiff, main)
+            if any(
+                page.parent is not tiff for page in self._pages
+            ):  # tifffile follows OME's links.
+                raise SlideError("Its image lies in other files. Export it as one OME-TIFF.")
             self.declared_mpp, self.objective_power = stated_resolution(tiff, main)
             self.icc_profile = main.keyframe.iccprofile
             self._decoders = [page.decode for page in self._pages]
@@ -54,10 +58,17 @@ class TiffSlide(Slide):
             raise SlideError("The file is cut short. Copy or download it again.")
 
     @property
-    def needs_openslide(self) -> bool:
-        """Whether an Aperio file uses what only OpenSlide renders: YCbCr JPEG 2000, or gaps."""
-        is_ycbcr = self._pages[0].compression == COMPRESSION.APERIO_JP2000_YCBC
-        return is_ycbcr or any(0 in page.databytecounts for page in self._pages[1:])
+    def is_raw_ycbcr(self) -> bool:
+        """Whether it decodes to YCbCr. Only a JPEG decoder turns that into RGB."""
+        page = self._pages[0]
+        is_jpeg = page.compression in (COMPRESSION.JPEG, COMPRESSION.OJPEG) and page.shaped[-1] > 1
+        is_ycbcr = page.photometric == PHOTOMETRIC.YCBCR and not is_jpeg
+        return is_ycbcr or page.compression == COMPRESSION.APERIO_JP2000_YCBC
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether a reduced level lacks tiles, which OpenSlide draws from the level below."""
+        return any(0 in page.databytecounts for page in self._pages[1:])
 
     def block_shape(self, level: int) -> tuple[int, int]:
         page = self._pages[level]

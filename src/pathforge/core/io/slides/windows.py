@@ -54,7 +54,7 @@ class WindowReader:
         self._capacity = capacity_bytes // (self._height * self._width * 3)
         self._transform = _srgb_transform(slide.icc_profile) if to_srgb else None
         self._blocks: dict[Block, Pixels | None] = {}
-        self.decoded_blocks = self.unreadable_blocks = 0
+        self.unreadable_blocks = 0
 
         block, size = np.array([self._width, self._height]), np.array([level.width, level.height])
         first = corners.clip(0) // block
@@ -91,7 +91,6 @@ class WindowReader:
                 spare = sorted(self._blocks.keys() - needed, key=self._last_use.__getitem__)
                 self._evict(spare[-excess:])
             self._blocks.update(zip(missing, self._map(self._decode, missing), strict=True))
-            self.decoded_blocks += len(missing)
             self.unreadable_blocks += sum(self._blocks[block] is None for block in missing)
             results.extend(self._map(cut, run))
             self._evict([block for block in needed if self._last_use[block] <= run[-1]])
