@@ -148,7 +148,12 @@ class Sandbox:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.alarm(PATIENCE_S)
 
+        config = str(self.scratch / "config.yaml")
+        timers = [threading.Timer(after_s, self._strike, [fault])] if after_s is not None else []
+
         def count(event, arguments):
+            if timers and event == "open" and str(arguments[0]) == config:
+                timers.pop().start()  # The job begins here, once the arguments are parsed.
             writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
             changes = writes or event in ("os.rename", "os.remove")
             if changes and str(self.project) in str(arguments[0]):
@@ -157,10 +162,7 @@ class Sandbox:
                     self._strike(fault)
 
         sys.addaudithook(count)
-        if after_s is not None:
-            threading.Timer(after_s, self._strike, [fault]).start()
-        arguments = [*command.split(), "--config", str(self.scratch / "config.yaml")]
-        return app(arguments, standalone_mode=False) or 0
+        return app([*command.split(), "--config", config], standalone_mode=False) or 0
 
     def _strike(self, fault):
         if fault != "full-disk":

@@ -58,6 +58,7 @@ EXPECTED = [(name, f"{name}.svs", 0.25) for name in IDS]
         ),
         (CLEAN.replace(",p", ".SVS,p").replace("slide.SVS", "slide"), "utf-8"),
         (CLEAN + CLEAN, "utf-8"),
+        (CLEAN.replace("slide", "\N{FULLWIDTH LATIN SMALL LETTER S}lide"), "utf-8"),
         (CLEAN.replace("p007", '"p007\nsee ""notes"""'), "utf-8"),
         (CLEAN.replace("ü", "u\N{COMBINING DIAERESIS}"), "utf-8"),
     ],

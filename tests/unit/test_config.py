@@ -43,6 +43,11 @@ def test_encodings(load, encoding):
     assert load(text, encoding).datasets[0].name == "Zürich"
 
 
+@pytest.mark.parametrize("name", ["款床咳傅款床咳傅", "aф", "ьЫлвЕ"])
+def test_odd_words_in_utf8_are_not_taken_for_another_encoding(load, name):
+    assert load(BASE.replace("007", name)).datasets[0].name == name
+
+
 @pytest.mark.parametrize(
     ("extra", "message"),
     [

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from charset_normalizer import from_bytes
+import chardet
 
 from pathforge.utils.errors import DiskFullError, InputError
 from pathforge.utils.limits import Limit
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _NO_ROOM = os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT)
 
 
@@ -34,10 +34,14 @@ def read_bytes(path: Path, limit: Limit) -> bytes:
 
 def read_text(path: Path, limit: Limit) -> str:
     """Read a file that a user wrote, in any encoding that editors and spreadsheets save."""
-    match = from_bytes(read_bytes(path, limit), threshold=1, cp_isolation=_ENCODINGS).best()
-    if match is None:
-        raise InputError(f"{path} is not text. Save it as UTF-8.")
-    return str(match)
+    content = read_bytes(path, limit)
+    encoding = chardet.detect(content, max_bytes=limit.most, include_encodings=_ENCODINGS)[
+        "encoding"
+    ]
+    try:
+        return content.decode(encoding or "utf-8")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not text. Save it as UTF-8.") from None
 
 
 def ensure_version(

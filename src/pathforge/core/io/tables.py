@@ -48,7 +48,7 @@ class Table:
 
 def folded(title: str) -> str:
     """Reduce a name to what matters when it is matched."""
-    return "_".join(title.casefold().replace("_", " ").split())
+    return "_".join(unicodedata.normalize("NFKC", title).casefold().replace("_", " ").split())
 
 
 def read_table(path: Path, key_column: str, setting: str, sheet: str | None = None) -> Table:
