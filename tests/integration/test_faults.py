@@ -172,7 +172,6 @@ def test_a_study_goes_on_after_half_a_line(project):
     journal = project.results / "studies/study/journal.log"
     with journal.open("a") as file:
         file.write('{"op_code":4,"worker_')
-    Path(f"{journal}.lock").symlink_to(journal)
     for trials in (2, 3):
         done = project.run(
             "optimize run", optimization={"trials": trials, "pruner": "none"}, **settings

@@ -9,7 +9,7 @@ from typing import Any
 
 from optuna.exceptions import StorageInternalError
 from optuna.storages import RDBStorage, RetryHeartbeatStaleTrialCallback
-from optuna.storages.journal import JournalFileBackend
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from sqlalchemy.exc import SQLAlchemyError
 
 from pathforge.config.optimization import OptimizationConfig
@@ -21,11 +21,21 @@ from pathforge.utils.optional import require
 MOST_DEATHS = 4
 
 
+class _AlreadyLocked(JournalFileOpenLock):
+    """Optuna's locks outlast a killed writer, and turn a Ctrl-C into another error."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
 class Journal(JournalFileBackend):
-    """Optuna's own would wait out a killed writer's lock, and then write after its half line."""
+    """Writes under PathForge's lock, after removing any half line that a killed writer left."""
 
     def __init__(self, path: Path) -> None:
-        super().__init__(str(path))
+        super().__init__(str(path), _AlreadyLocked(str(path)))
         self._path = path
 
     def append_logs(self, logs: list[dict[str, Any]]) -> None:
@@ -34,7 +44,6 @@ class Journal(JournalFileBackend):
             file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
             if file.read(1) not in (b"", b"\n"):
                 file.truncate(self._path.read_bytes().rfind(b"\n") + 1)
-            Path(f"{self._path}.lock").unlink(missing_ok=True)  # A live holder would have ours too.
             super().append_logs(logs)
 
 
