@@ -3,9 +3,11 @@
 import ctypes
 import os
 import sys
-from contextlib import suppress
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 
 def usable_cores() -> int:
@@ -18,6 +20,21 @@ def usable_cores() -> int:
 def thread_limits(threads: int) -> dict[str, str]:
     """Return the environment that holds a new process's numerical libraries to some threads."""
     return {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Hold the BLAS and OpenMP libraries that are loaded to one thread."""
+    with _thread_pools(len(sys.modules)).limit(limits=1):
+        yield
+
+
+@lru_cache(1)
+def _thread_pools(_modules_loaded: int) -> Any:
+    """The search is slow, and only an import can bring another library."""
+    from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
+
+    return ThreadpoolController()
 
 
 @cache

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -43,6 +44,7 @@ from pathforge.slide_retrieval.search_strategies.base import build_search
 from pathforge.slide_retrieval.types import RetrievalRepresentation
 from pathforge.utils.digests import digest_of
 from pathforge.utils.errors import InputError, PathForgeError, Problems, cause_of, some_of
+from pathforge.utils.machine import one_thread
 from pathforge.utils.progress import progress
 
 logger = logging.getLogger(__name__)
@@ -205,9 +207,11 @@ class _Scorer:
             for query, barred in zip(queries, self._excluded, strict=True)
         ]
         run = RetrievalRun(index, combo, representation_id=jobs[0].address["representation_id"])
+        workers = self._config.slide_retrieval.search_workers
         with (
+            one_thread() if workers > 1 else nullcontext(),
             progress(f"Searching by {combo.search}", len(queries)) as advance,
-            ThreadPoolExecutor(self._config.slide_retrieval.search_workers) as pool,
+            ThreadPoolExecutor(workers) as pool,
         ):
             for hits in pool.map(
                 search.search, [stored[q] for q in queries], self._excluded, depths

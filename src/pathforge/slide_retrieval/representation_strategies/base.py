@@ -6,11 +6,12 @@ A strategy is a function of :class:`Tiles`, a seed and its declared parameters, 
 
 import warnings
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from pathforge.utils.machine import one_thread
 
 Rows = NDArray[np.int64]
 # More points hardly move the centres, but take more rounds to settle.
@@ -49,7 +50,7 @@ def k_means(points: NDArray[Any], clusters: int, seed: int) -> tuple[Rows, NDArr
     ]
     # Threads add up in any order, so a seed would not fix the result.
     with (
-        _thread_pools().limit(limits=1),
+        one_thread(),
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
         fitted = KMeans(min(clusters, len(points)), n_init=1, random_state=seed)
@@ -67,10 +68,3 @@ def distances_to(point: NDArray[Any], points: NDArray[Any]) -> NDArray[np.float6
     """Return the Euclidean distance of each point from one."""
     gaps = points - point
     return np.sqrt(np.asarray(np.einsum("ij,ij->i", gaps, gaps), np.float64))
-
-
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
-
-    return ThreadpoolController()

@@ -19,6 +19,7 @@ from pathforge.slide_retrieval.search_strategies.records import (
 )
 from pathforge.slide_retrieval.search_strategies.vectors import blocks_of
 from pathforge.slide_retrieval.types import RetrievalRepresentation
+from pathforge.utils.machine import one_thread
 
 _MATCHES_KEPT = 3
 _MOST_CELLS = 1 << 22
@@ -53,6 +54,7 @@ class Reranker:
             for index, part in zip((self._by_mean, self._by_anchors), parts, strict=True):
                 index.add_sa_codes(np.ascontiguousarray(part, np.float16).view(np.uint8))
 
+    @one_thread()  # The products are small, so threads would only wait for each other.
     def nearest(self, query: Records, eligible: Mask, depth: int, candidates: int) -> list[Hit]:
         """Return the best references for one record, from ``candidates`` by each pooled vector."""
         positions = self._candidates(query, eligible, max(candidates, depth))
