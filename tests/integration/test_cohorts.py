@@ -67,6 +67,19 @@ def test_saved_forms_give_the_clean_result(cohort, text, encoding):
     assert described(cohort(text, encoding)) == EXPECTED
 
 
+def test_a_cell_merged_down_a_column_belongs_to_each_row(tmp_path):
+    book = openpyxl.Workbook()
+    rows = [[], [None, "Title"], [None, "slide", "patient", "grade"]]
+    for row in [*rows, [None, "a", "p1", "high"], [None, "b"], [None, "c", "p2"]]:
+        book.active.append(row)
+    for cells in ("B2:D2", "C4:C5", "D4:D5", "H4:H90"):
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "t.xlsx")
+    table = read_table(tmp_path / "t.xlsx", "slide", "")
+    assert table.column("patient") == ["p1", "p1", "p2"]
+    assert table.column("grade") == ["high", "high", ""]
+
+
 def test_workbooks(project, cohort):
     (project.slides / "12.svs").touch()
     book = openpyxl.Workbook()

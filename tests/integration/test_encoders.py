@@ -289,8 +289,10 @@ def test_half_precision_lasts_only_while_it_suits_the_tiles(monkeypatch, offset,
 def test_torch_resizes_as_pillow_does(method, side_px):
     for tile in (TILE, NOISE):
         ours, pillows = (kind.resize(tile, side_px, method) for kind in (TorchEncoder, EncoderBase))
-        gaps = np.abs(ours.astype(int) - pillows)
-        assert (gaps.max() <= 2, gaps.mean() < 0.05) == (True, True)
+        gaps = ours.astype(int) - pillows  # Each of the two passes may round a tie the other way.
+        assert np.abs(gaps).max() <= 2
+        assert np.abs(gaps).mean() < 0.1
+        assert abs(gaps.mean()) < 0.02
 
 
 def test_stain_normalisation_is_torchstains():

@@ -180,17 +180,25 @@ def _read_delimited(path: Path) -> dict[str, _RawGrid]:
 def _read_sheets(path: Path, sheet: str | None) -> dict[str, _RawGrid]:
     content, cells = io.BytesIO(read_bytes(path, limits.TABLE_BYTES)), 0
     grids: dict[str, _RawGrid] = {}
+    knows_merges = path.suffix.lower() != ".ods"
     try:
         parts = ZipFile(content).infolist() if is_zipfile(content) else []
         limits.WORKBOOK_BYTES.check(sum(part.file_size for part in parts), path.name)
         with CalamineWorkbook.from_path(path) as workbook:
             for name in workbook.sheet_names:
                 if sheet is None or folded(name) == folded(sheet):
-                    found = workbook.get_sheet_by_name(name)
+                    found = workbook.get_sheet_by_name(name, load_merged_cells=knows_merges)
                     last_row, last_column = found.end or (0, 0)
                     cells += (last_row + 1) * (last_column + 1)
                     limits.TABLE_CELLS.check(cells, path.name)
-                    grids[name] = list(enumerate(found.to_python(False), 1))
+                    rows = found.to_python(False)
+                    # A patient or label that is merged down a column belongs to each of its rows.
+                    for (top, left), (bottom, _) in (
+                        found.merged_cell_ranges if knows_merges else ()
+                    ):
+                        for row in rows[top + 1 : bottom + 1] if left <= last_column else ():
+                            row[left] = rows[top][left]
+                    grids[name] = list(enumerate(rows, 1))
             if not grids:
                 known = some_of(workbook.sheet_names, 12)
                 raise InputError(f"{path.name} has no sheet {sheet!r}, only {known}.")
