@@ -44,10 +44,10 @@ class Scorer:
             if rows:
                 part = predictions.rows(np.searchsorted(predicted, rows))
                 bootstrap = self._bootstrap(tuple(rows))
-                estimates = {n: bootstrap.estimate(m, part) for n, m in self._study.metrics.items()}
+                estimates, scores = bootstrap.estimates(self._study.metrics, part)
                 splits[split] = SplitScores([self._study.samples[r] for r in rows], part, estimates)
                 if split == "val":
-                    run.resampled = bootstrap.scores(self._metric, part)
+                    run.resampled = scores[self._study.rank_by]
         if isnan(splits["val"].estimates[self._study.rank_by].value):
             raise PathForgeError(f"{self._study.rank_by} is undefined on the validation samples.")
         run.splits = splits

@@ -1,6 +1,6 @@
 """Intervals, comparisons and selection correction, all from resamples of patients."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
@@ -86,12 +86,23 @@ class PatientBootstrap:
         return np.concatenate(parts)
 
     def estimate(self, metric: Metric, predictions: Predictions) -> Estimate:
-        """Return a score with its interval.
+        """Return a score with its interval."""
+        return self._estimate_from(self.scores(metric, predictions), metric, predictions)
+
+    def estimates(
+        self, metrics: Mapping[str, Metric], predictions: Predictions
+    ) -> tuple[dict[str, Estimate], dict[str, Floats]]:
+        """Return each metric's estimate, and the :meth:`scores` that it came from."""
+        scores = {name: self.scores(metric, predictions) for name, metric in metrics.items()}
+        found = {n: self._estimate_from(scores[n], m, predictions) for n, m in metrics.items()}
+        return found, scores
+
+    def _estimate_from(self, scores: Floats, metric: Metric, predictions: Predictions) -> Estimate:
+        """Take the percentiles.
 
         A perfect score is perfect in every resample, however few the patients. Its lower end is
         then Clopper and Pearson's for as many successes as the rarest outcome has patients.
         """
-        scores = self.scores(metric, predictions)
         estimate = Estimate.of(scores[0], scores[1:])
         if sign_of(metric) < 0 or not np.allclose([estimate.value, estimate.low], 1, 0, 1e-9):
             return estimate

@@ -209,6 +209,7 @@ class _Scorer:
         run = RetrievalRun(index, combo, representation_id=jobs[0].address["representation_id"])
         workers = self._config.slide_retrieval.search_workers
         with (
+            # The limit is the whole process's, so workers must not each set and restore it.
             one_thread() if workers > 1 else nullcontext(),
             progress(f"Searching by {combo.search}", len(queries)) as advance,
             ThreadPoolExecutor(workers) as pool,
@@ -221,8 +222,8 @@ class _Scorer:
         names = [[hit.sample_id for hit in hits] for hits in run.hits]
         run.judged = task.judge(queries, self._references, self._excluded, names, depth)
         bootstrap, ranking = self._bootstrap, study.metrics[study.rank_by]
-        run.estimates = {n: bootstrap.estimate(m, run.judged) for n, m in study.metrics.items()}
-        run.resampled = bootstrap.scores(ranking, run.judged)
+        run.estimates, scores = bootstrap.estimates(study.metrics, run.judged)
+        run.resampled = scores[study.rank_by]
         run.out_of_bag = bootstrap.scores(ranking, run.judged, left_out=True)
         roles = [(s.name, s.role, task.label_of(s)) for s in study.samples]
         run.cohort_digest = digest_of([entries.digest, roles, [sorted(e) for e in self._excluded]])
