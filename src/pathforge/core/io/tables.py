@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
 from python_calamine import CalamineError, CalamineWorkbook
@@ -15,6 +16,7 @@ from pathforge.utils.errors import InputError, some_of, suggestion
 from pathforge.utils.files import read_bytes, read_text, replacing, write_text
 
 Line = tuple[int, list[str]]
+_Cell = tuple[int, int]
 _RawGrid = list[tuple[int, Sequence[object]]]
 
 _WORKBOOK_SUFFIXES = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
@@ -191,20 +193,23 @@ def _read_sheets(path: Path, sheet: str | None) -> dict[str, _RawGrid]:
                     last_row, last_column = found.end or (0, 0)
                     cells += (last_row + 1) * (last_column + 1)
                     limits.TABLE_CELLS.check(cells, path.name)
-                    rows = found.to_python(False)
-                    # A patient or label that is merged down a column belongs to each of its rows.
-                    for (top, left), (bottom, _) in (
-                        found.merged_cell_ranges if knows_merges else ()
-                    ):
-                        for row in rows[top + 1 : bottom + 1] if left <= last_column else ():
-                            row[left] = rows[top][left]
-                    grids[name] = list(enumerate(rows, 1))
+                    merges = found.merged_cell_ranges if knows_merges else []
+                    grids[name] = list(enumerate(_filled_down(found.to_python(False), merges), 1))
             if not grids:
                 known = some_of(workbook.sheet_names, 12)
                 raise InputError(f"{path.name} has no sheet {sheet!r}, only {known}.")
     except (OSError, BadZipFile, CalamineError) as error:
         raise InputError(f"Cannot read {path} as a workbook: {error}.") from error
     return grids
+
+
+def _filled_down(rows: list[list[Any]], merges: Iterable[tuple[_Cell, _Cell]]) -> list[list[Any]]:
+    """A patient or label that is merged down a column belongs to each of its rows."""
+    for (top, left), (bottom, _) in merges:
+        for row in rows[top + 1 : bottom + 1]:
+            if left < len(row):
+                row[left] = rows[top][left]
+    return rows
 
 
 def _text(value: object) -> str:
